@@ -1,0 +1,17 @@
+"""Names for the array types that pass between modules."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.int32]
+Offsets = NDArray[np.int64]
+Counts = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+
+
+def offsets_of(sizes: NDArray[np.integer] | list[int]) -> Offsets:
+    """Return where each of some consecutive runs starts, then where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets

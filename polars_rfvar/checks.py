@@ -1,0 +1,99 @@
+"""Checks on users' arguments, with errors that name the cause and the fix."""
+
+import difflib
+import numbers
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the user's line."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_code.co_filename.startswith(str(Path(__file__).parent)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
+
+
+def fold(text: str) -> str:
+    """Drop the differences in case and spacing that people overlook."""
+    return "".join(text.split()).casefold()
+
+
+def listed(values: Iterable[object], most: int = 8) -> str:
+    """Quote a few values for a message."""
+    items = list(values)
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + more
+
+
+def suggestion(text: str, known: Iterable[str]) -> str:
+    """Return a sentence that names the nearest known text, if any is near."""
+    folded = {fold(item): item for item in known}
+    near = difflib.get_close_matches(fold(text), folded, n=1, cutoff=0.75)
+    return f" Did you mean {folded[near[0]]!r}?" if near else ""
+
+
+def require_columns(wanted: Iterable[str], present: Collection[str], role: str) -> None:
+    """Raise unless every wanted column is present."""
+    wanted = list(wanted)
+    for name in wanted:
+        if not isinstance(name, str):
+            raise TypeError(f"The {role} must be a column's name, not {name!r}.")
+    known = set(present)
+    absent = [name for name in wanted if name not in known]
+    if absent:
+        hint = suggestion(absent[0], known.difference(wanted))
+        if len(known) == 1 and any(mark in next(iter(known)) for mark in ";\t|,"):
+            hint = " It has one column: was the file read with the right separator?"
+        raise ValueError(
+            f"The frame lacks the {role} column {listed(absent)}.{hint} "
+            f"Its columns are {listed(present) or 'none'}."
+        )
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}={value!r} is not known. Use one of {listed(choices)}.")
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def integer(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
+    if not is_integer(value) or not least <= value <= most:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def level(value: Any) -> float:
+    if not is_number(value) or not 0 < value < 1:
+        raise ValueError(f"conf_level must be between 0 and 1, such as 0.95, not {value!r}.")
+    return float(value)
+
+
+def count_or_share(name: str, value: Any, whole: int, what: str) -> int:
+    """Read a whole number as a count and a float as a share of `whole`."""
+    if is_integer(value) and 1 <= value <= whole:
+        return int(value)
+    if is_number(value) and not is_integer(value) and 0 < value <= 1:
+        return max(1, int(value * whole + 1e-9))
+    raise ValueError(
+        f"{name} must be a fraction in (0, 1] or a count from 1 to {whole:,} (the number of "
+        f"{what}), not {value!r}."
+    )

@@ -1,0 +1,1 @@
+"""From frames to arrays: column kinds, category levels, thresholds and targets."""

@@ -1,0 +1,103 @@
+"""Labelled rows as arrays, in an order that does not depend on the frame's."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_rfvar.arrays import Codes, Counts, Floats, Mask
+from polars_rfvar.data.grid import Grid
+from polars_rfvar.data.overlap import Sketches
+from polars_rfvar.data.target import Target
+from polars_rfvar.trees.lanes import LANES
+
+UNWEIGHTED = np.empty(0)
+
+
+def take_codes(codes: Codes, rows: NDArray[Any]) -> Codes:
+    """Copy rows of codes, with the room past the end that the grower's vector loads need."""
+    shape = len(rows), codes.shape[1]
+    padded = np.zeros(shape[0] * shape[1] + LANES, np.int32)
+    return np.take(codes, rows, axis=0, out=padded[:-LANES].reshape(shape), mode="clip")
+
+
+def coarsen(values: Floats) -> Floats:
+    """Round to 32 significant bits, which removes the rounding left by a change of units."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.rint(mantissa * 2.0**32), exponent - 32)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows sorted by class or time, where there is one, and then by a hash of their features.
+
+    A unit is what is sampled: a cluster or, without clusters, a row.
+    """
+
+    target: Target
+    grid: Grid
+    codes: Codes  # (rows, features)
+    outcome: Floats  # a number, a position in the target's classes, or a time
+    events: Floats | None
+    weight: Floats  # at most 1; empty if rows count equally
+    clusters: Codes | None  # numbered from 0
+    positions: Codes  # where each row was in the frame; equal only for copies of one row
+    sketches: Sketches = ()
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.outcome)
+
+    @cached_property
+    def n_units(self) -> int:
+        return self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
+
+    @cached_property
+    def any_missing(self) -> bool:
+        return not self.codes.all()
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        return self.weight if len(self.weight) else np.ones(self.n_rows)
+
+    @cached_property
+    def response(self) -> Floats:
+        """The target as the grower reads it: the same whatever the outcome's units and offset."""
+        if self.events is not None:
+            return 2.0 * np.unique(self.outcome, return_inverse=True)[1] + 1 - self.events
+        if self.target.classes:
+            return self.outcome
+        deviations = self.outcome - self.target.centre
+        return coarsen(deviations / (np.abs(deviations).max() or 1))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.codes)
+        for part in (self.outcome, self.events, self.weight, self.clusters):
+            digest.update(b"" if part is None else part)
+        digest.update(repr(self.target.classes).encode())
+        digest.update((self.grid.thresholds + 0.0).view(np.uint64).sum().tobytes())
+        return digest.hexdigest()
+
+    def by_row(self, by_unit: Counts) -> Counts:
+        """Spread a (trees, units) matrix over the rows."""
+        return by_unit if self.clusters is None else np.take(by_unit, self.clusters, axis=1)
+
+    def take(self, rows: NDArray[Any] | Mask) -> "Dataset":
+        """Keep the given rows, in the given order."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        clusters = self.clusters
+        if clusters is not None:
+            clusters = np.unique(clusters[rows], return_inverse=True)[1].astype(np.int32)
+        return replace(
+            self,
+            codes=take_codes(self.codes, rows),
+            outcome=self.outcome[rows],
+            events=None if self.events is None else self.events[rows],
+            weight=self.weight[rows] if len(self.weight) else UNWEIGHTED,
+            clusters=clusters,
+            positions=self.positions[rows],
+        )

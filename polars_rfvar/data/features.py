@@ -1,0 +1,134 @@
+"""What a feature is, and how a column of any dtype becomes its numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_rfvar import limits
+from polars_rfvar.data import text
+
+KINDS = ("number", "category", "date", "datetime", "duration", "time", "empty")
+_EXACT_INTEGERS = 2**53
+_WIDE = (pl.Decimal, pl.Int128, pl.UInt128, pl.Float16, pl.Boolean)
+_KIND_OF = {
+    pl.Boolean: "number",
+    pl.String: "category",
+    pl.Categorical: "category",
+    pl.Enum: "category",
+    pl.Date: "date",
+    pl.Datetime: "datetime",
+    pl.Duration: "duration",
+    pl.Time: "time",
+}
+
+
+def kind_of(dtype: pl.DataType) -> str | None:
+    return "number" if dtype.is_numeric() else _KIND_OF.get(dtype.base_type())
+
+
+def as_numbers(column: pl.Series) -> NDArray[Any]:
+    """View a numeric or Boolean column as an array, with NaN for null."""
+    return (column.cast(pl.Float64) if isinstance(column.dtype, _WIDE) else column).to_numpy()
+
+
+def is_blank(column: pl.Series) -> bool:
+    return (column.fill_nan(None) if column.dtype.is_float() else column).count() == 0
+
+
+def _microseconds(column: pl.Series) -> NDArray[np.float64]:
+    unit = getattr(column.dtype, "time_unit", "ns")  # a Time is in nanoseconds
+    ticks = column.to_physical()
+    if column.dtype == pl.Date or unit == "ms":
+        return ticks.to_numpy() * (1e3 if unit == "ms" else 86_400e6)
+    if unit == "us":
+        return ticks.to_numpy()
+    return (ticks // 1000).to_numpy() + (ticks % 1000).to_numpy() / 1000
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature as it was in training."""
+
+    name: str
+    kind: str
+    levels: tuple[str, ...] = ()  # sorted; a level's code is its position plus one
+    origin: int = 0  # taken from integers that are too large for a float to tell apart
+    time_zone: str | None = None
+
+    @classmethod
+    def learn(cls, column: pl.Series) -> "Feature":
+        name, kind = column.name, kind_of(column.dtype)
+        if is_blank(column):
+            return cls(name, "empty")
+        if kind is None:
+            raise TypeError(
+                f"The feature {name!r} has dtype {column.dtype}, which a tree cannot split. "
+                "Unpack it into plain columns, or leave it out with features=."
+            )
+        if kind == "category":
+            levels = column.drop_nulls().unique().cast(pl.String).sort()
+            limits.check(len(levels), limits.LEVELS, f"levels in {name!r}", "Leave it out.")
+            if column.dtype == pl.String:
+                text.refuse_disguised(column, levels, "feature")
+                text.warn_of_near_duplicates(levels, "feature")
+            return cls(name, kind, tuple(levels))
+        if column.dtype.is_integer() and _is_huge(column):
+            present = column.drop_nulls().sort()
+            return cls(name, kind, origin=present[len(present) // 2])
+        return cls(name, kind, time_zone=getattr(column.dtype, "time_zone", None))
+
+    @property
+    def n_codes(self) -> int:
+        """The levels plus one for missing, or 0 if the feature is ordered."""
+        return len(self.levels) + 1 if self.levels else 0
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.levels)
+
+    def numbers(self, column: pl.Series) -> NDArray[Any]:
+        """Return values to compare with thresholds, or level codes. Missing or unseen is NaN."""
+        kind = kind_of(column.dtype)
+        if kind == self.kind == "number":
+            return self._from_origin(column) if self.origin else as_numbers(column)
+        if kind == self.kind == "category":
+            return column.cast(self._enum, strict=False).to_physical().to_numpy() + np.float32(1)
+        if self.kind == "empty" or is_blank(column):
+            return np.full(len(column), np.nan)
+        if {kind, self.kind} <= {"date", "datetime"}:
+            return _microseconds(self._on_own_clock(column))
+        if kind == self.kind:
+            return _microseconds(column)
+        raise TypeError(
+            f"The feature {self.name!r} was a {self.kind} in training, but here it has dtype "
+            f"{column.dtype}, with values such as {column.drop_nulls().head(1).to_list()[0]!r}. "
+            "Cast or parse it to match."
+        )
+
+    def _from_origin(self, column: pl.Series) -> NDArray[Any]:
+        if column.dtype.is_float() or column.dtype == pl.UInt128:
+            return as_numbers(column) - float(self.origin)
+        return as_numbers(column.cast(pl.Int128) - pl.Series([self.origin], dtype=pl.Int128))
+
+    def _on_own_clock(self, column: pl.Series) -> pl.Series:
+        zone = getattr(column.dtype, "time_zone", None)
+        if (zone is None) == (self.time_zone is None):
+            return column
+        if column.dtype == pl.Date:
+            return column.cast(pl.Datetime("ms")).dt.replace_time_zone(self.time_zone)
+        if self.kind == "date":
+            return column.dt.replace_time_zone(None)
+        raise TypeError(
+            f"The feature {self.name!r} had time zone {self.time_zone} in training and has {zone} "
+            "here, so the two clocks cannot be compared. Say what is meant with "
+            ".dt.replace_time_zone(...)."
+        )
+
+
+def _is_huge(column: pl.Series) -> bool:
+    extremes: list[Any] = [column.min(), column.max()]
+    return max(map(abs, extremes)) > _EXACT_INTEGERS and extremes[1] < 2**126

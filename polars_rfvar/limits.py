@@ -1,0 +1,25 @@
+"""The largest inputs that are accepted. `docs/reference.md` lists them."""
+
+ROWS = 50_000_000
+FEATURES = 50_000
+TRAINING_CELLS = 2_000_000_000
+LEVELS = 5_000_000
+CLASSES = 1_000
+TREES = 100_000
+LEAVES = 1_000_000_000
+TARGET_SIZE = 1e150
+BLIND_DEPTH = 20
+KERF_DEPTH = 40
+OUTPUT_TIMES = 1_000
+COVARIANCE_ROWS = 10_000
+JACKKNIFE_CELLS = 400_000_000
+GROUP_CELLS = 500_000_000
+PAIRS = 200_000_000
+RESAMPLES = 100_000
+SPARK_TRAINING_CELLS = 100_000_000
+
+
+def check(size: float, limit: float, what: str, fix: str) -> None:
+    """Refuse a job that is past a limit, before any memory is spent on it."""
+    if size > limit:
+        raise ValueError(f"Too many {what}: {size:,.0f}, and the limit is {limit:,.0f}. {fix}")

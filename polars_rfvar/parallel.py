@@ -1,0 +1,91 @@
+"""Run tasks on threads, in order, with a progress bar for long work."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+from polars_rfvar import checks
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+@cache
+def _pool(n_threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_threads, thread_name_prefix="polars_rfvar")
+
+
+if hasattr(os, "register_at_fork"):  # a pool's threads do not survive a fork
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where work runs. A task must hand any work of its own to `SERIAL`, or the pool may stall."""
+
+    n_threads: int
+    progress: bool | None = False
+
+    def map(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = ""
+    ) -> Iterator[Result]:
+        """Yield each task's result, in order. With a label, long work shows a bar."""
+        results = self._run(function, tasks)
+        if not label or self.progress is False:
+            return results
+        from tqdm.auto import tqdm
+
+        forced = self.progress is True
+        hidden = False if forced else None  # None hides it outside terminals and notebooks
+        delay = 0 if forced else 2
+        return iter(tqdm(results, label, len(tasks), leave=forced, disable=hidden, delay=delay))
+
+    def spread(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
+    ) -> Iterator[Result]:
+        """Like `map`, for picklable work that is worth sending to other machines."""
+        return self.map(function, tasks, label)
+
+    def _run(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+        if self.n_threads == 1 or len(tasks) <= 1:
+            yield from map(function, tasks)
+            return
+        # A short queue bounds the memory of waiting results, and lets Ctrl-C stop the rest.
+        pending: deque[Future[Result]] = deque()
+        try:
+            for task in tasks:
+                pending.append(_pool(self.n_threads).submit(function, task))
+                if len(pending) > 2 * self.n_threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+SERIAL = Workers(1)
+
+
+def workers_for(n_jobs: int | None, progress: bool | None = False) -> Workers:
+    """Check the user's options. None and -1 mean every core."""
+    if progress is not None:
+        checks.flag("progress", progress)
+    every_core = n_jobs is None or n_jobs == -1
+    return Workers(_cores() if every_core else checks.integer("n_jobs", n_jobs, 1, 1024), progress)
+
+
+def ranges(total: int, most: int, n_threads: int = 1, multiple: int = 1) -> list[slice]:
+    """Cut `range(total)` into even runs of about `most` or fewer, enough for every thread."""
+    n_runs = -(-total // max(most, 1))
+    n_runs = max(1, -(-n_runs // n_threads) * n_threads)
+    size = max(1, -(-total // (n_runs * multiple))) * multiple
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
