@@ -1,0 +1,206 @@
+"""The fitted objects that users hold."""
+
+import html
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from polars_rfvar.forest import arrow, files, views
+from polars_rfvar.forest.files import Location, StorageOptions
+from polars_rfvar.forest.header import require
+from polars_rfvar.forest.model import Model
+
+_COUNTS = ("n_rows", "n_missing_target", "n_never_oob", "suggested_n_estimators", "n_clusters")
+_DTYPES = dict.fromkeys(_COUNTS, pl.Int64) | {"enough_trees": pl.Boolean, "max_depth": pl.Int64}
+
+
+def as_arrow(table: Any) -> pa.Table:
+    if isinstance(table, pl.LazyFrame):
+        table = table.collect()
+    if not hasattr(table, "__arrow_c_stream__"):
+        raise TypeError(f"Expected an Arrow table, a frame or a query, not {type(table).__name__}.")
+    return table.to_arrow() if isinstance(table, pl.DataFrame) else pa.table(table)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forest:
+    """A fitted forest. It cannot be changed, and is safe to share between threads."""
+
+    _model: Model
+
+    @property
+    def target(self) -> str:
+        return self._model.roles.target.name
+
+    @property
+    def task(self) -> str:
+        return self._model.roles.target.task
+
+    @property
+    def features(self) -> list[str]:
+        return list(self._model.roles.feature_names)
+
+    @property
+    def classes(self) -> list[Any]:
+        """A classifier's labels, sorted; empty for other tasks."""
+        target = self._model.roles.target
+        return target.labels.sort().to_list() if target.classes else []
+
+    @property
+    def n_estimators(self) -> int:
+        return self._model.settings.n_estimators
+
+    @property
+    def nodes(self) -> pa.Table:
+        """A row for each split and leaf. Node 0 is a tree's root. Built on each access."""
+        return views.nodes(self._model).to_arrow()
+
+    @property
+    def inbag(self) -> pa.Table:
+        """A row for each tree and training row that it drew. Built on each access."""
+        return views.inbag(self._model).to_arrow()
+
+    def summary(self) -> pl.DataFrame:
+        """One row: the settings, the out-of-bag error, and how settled the standard errors are."""
+        settings, target = self._model.settings, self._model.roles.target
+        facts = {
+            "task": target.task,
+            "target": target.name,
+            "n_features": len(self.features),
+            "n_estimators": settings.n_estimators,
+            "sampling": settings.sampling,
+            "max_samples": settings.sample_share,
+            "max_features": settings.max_features,
+            "min_samples_leaf": settings.min_samples_leaf,
+            "max_depth": settings.max_depth,
+            **({"horizon": target.horizon} if target.task == "survival" else {}),
+            **self._model.report,
+        }
+        undefined = {name: _DTYPES.get(name, pl.Float64) for name in facts if facts[name] is None}
+        return pl.DataFrame([facts], schema_overrides=undefined)
+
+    def to_arrow(self) -> pa.Table:
+        """The whole forest as one table, with a row a tree."""
+        return arrow.to_table(self._model)
+
+    @classmethod
+    def from_arrow(cls, table: Any) -> "Forest":
+        """Undo `to_arrow`, from an Arrow table, a Polars frame or a DuckDB query, in any order."""
+        return cls(arrow.from_table(as_arrow(table)))
+
+    def save(self, path: Location, *, storage_options: StorageOptions = None) -> None:
+        """Write `to_arrow()` as one Parquet file, to a path or an object store's URI."""
+        files.write(self.to_arrow(), path, storage_options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forest.from_arrow, (self.to_arrow(),)
+
+    def __repr__(self) -> str:
+        report = self._model.report
+        errors = [
+            name for name in ("rmse", "error_rate", "c_index") if report.get(name) is not None
+        ]
+        return (
+            f"<Forest: {self.task} of {self.target!r} on {len(self.features)} features, "
+            f"{self.n_estimators} trees, {len(self._model.positions):,} rows"
+            f"{''.join(f', out-of-bag {name} {report[name]:.4g}' for name in errors)}>"
+        )
+
+    def _repr_html_(self) -> str:
+        facts = self.summary().row(0, named=True).items()
+        texts = {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in facts}
+        rows = (
+            f"<tr><th>{html.escape(n)}</th><td>{html.escape(t)}</td></tr>" for n, t in texts.items()
+        )
+        return f"<table><caption>Forest</caption>{''.join(rows)}</table>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupedForests(Mapping[Any, Forest]):
+    """A forest for each group, from `fit(..., by=...)`. Keys are values, or tuples of them."""
+
+    _keys: pl.DataFrame
+    _forests: tuple[Forest, ...]
+
+    @property
+    def by(self) -> list[str]:
+        return self._keys.columns
+
+    def __iter__(self) -> Iterator[Any]:
+        return (row if len(row) > 1 else row[0] for row in self._keys.iter_rows())
+
+    def __len__(self) -> int:
+        return len(self._forests)
+
+    def __getitem__(self, key: Any) -> Forest:
+        return self._lookup[key]
+
+    @cached_property
+    def _lookup(self) -> dict[Any, Forest]:
+        return dict(zip(self, self._forests, strict=True))
+
+    def summary(self) -> pl.DataFrame:
+        """A row for each group."""
+        return self._keys.hstack(pl.concat(forest.summary() for forest in self._forests))
+
+    def to_arrow(self) -> pa.Table:
+        """Every forest's table, with its key in a struct column `group`."""
+        tables = [forest.to_arrow() for forest in self._forests]
+        owners = [index for index, table in enumerate(tables) for _ in range(table.num_rows)]
+        keys = self._keys.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+        table = pa.concat_tables(tables).append_column("group", keys[owners].to_struct().to_arrow())
+        checks = [json.dumps([len(self), str(keys.row(index))]) for index in owners]
+        return table.append_column("group_check", pa.array(checks))
+
+    @classmethod
+    def from_arrow(cls, table: Any) -> "GroupedForests":
+        """Undo `to_arrow`."""
+        table = as_arrow(table)
+        require({"group", "group_check"} <= set(table.column_names), "it has no group column")
+        index = pl.DataFrame(table.select(["group", "group_check"])).with_row_index()
+        groups = index.group_by("group", "group_check").agg("index").sort("group")
+        keys = groups["group"].struct.unnest()
+        expected = [json.dumps([groups.height, str(key)]) for key in keys.iter_rows()]
+        require(
+            expected and groups["group_check"].to_list() == expected, "a group is lost or changed"
+        )
+        return cls(
+            keys, tuple(Forest.from_arrow(table.take(r.to_numpy())) for r in groups["index"])
+        )
+
+    def save(self, path: Location, *, storage_options: StorageOptions = None) -> None:
+        """Write `to_arrow()` as one Parquet file, for `load_grouped`."""
+        files.write(self.to_arrow(), path, storage_options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GroupedForests, (self._keys, self._forests)
+
+    def __repr__(self) -> str:
+        return f"<GroupedForests: {len(self)} forests by {', '.join(map(repr, self.by))}>"
+
+
+def load(path: Location, *, storage_options: StorageOptions = None) -> Forest:
+    """Read a saved forest. The file is checked completely, and no code in it is run."""
+    table = files.read(path, storage_options)
+    if "group_check" in table.column_names:
+        raise ValueError(f"{path} holds a forest for each group. Read it with load_grouped.")
+    return Forest.from_arrow(table)
+
+
+def load_grouped(path: Location, *, storage_options: StorageOptions = None) -> GroupedForests:
+    """Read the forests that `GroupedForests.save` wrote."""
+    return GroupedForests.from_arrow(files.read(path, storage_options))
+
+
+def model_of(forest: Any) -> Model:
+    """Open a verb's `forest` argument."""
+    if isinstance(forest, GroupedForests):
+        raise TypeError("This needs a single forest. Pick a group's with forests[key].")
+    if not isinstance(forest, Forest):
+        raise TypeError(f"Expected a Forest from fit or load, not {type(forest).__name__}.")
+    return forest._model

@@ -1,0 +1,1 @@
+"""From tree predictions to variances and intervals, and the one refitting driver."""

@@ -1,0 +1,44 @@
+"""From estimates and standard errors to the columns that users see."""
+
+from functools import lru_cache
+from statistics import NormalDist
+
+import numpy as np
+import polars as pl
+
+from polars_rfvar.arrays import Floats
+
+UNBOUNDED = (-np.inf, np.inf)
+
+
+@lru_cache(maxsize=64)
+def critical_value(conf_level: float) -> float:
+    return -NormalDist().inv_cdf((1 - conf_level) / 2)
+
+
+def normal_interval(
+    estimate: Floats, std_error: Floats, conf_level: float, bounds: tuple[float, float] = UNBOUNDED
+) -> dict[str, Floats]:
+    """Return the four columns. The interval is cut to `bounds`, and holds the estimate."""
+    margin = critical_value(conf_level) * std_error
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "conf_low": np.maximum(estimate - margin, bounds[0]),
+        "conf_high": np.minimum(estimate + margin, bounds[1]),
+    }
+
+
+def one_sided_p_values(estimate: Floats, std_error: Floats) -> Floats:
+    """The chance of so large an estimate if the truth is 0. An exact 0 gets 1."""
+    with np.errstate(all="ignore"):
+        scores = np.where((estimate == 0) & (std_error == 0), -np.inf, estimate / std_error)
+    return np.array([NormalDist().cdf(-score) for score in scores])
+
+
+def as_series(columns: dict[str, Floats]) -> list[pl.Series]:
+    """An undefined value is null, never NaN."""
+    return [
+        pl.Series(name, values, nan_to_null=bool(np.isnan(values).any()))
+        for name, values in columns.items()
+    ]
