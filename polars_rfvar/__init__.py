@@ -1,0 +1,62 @@
+"""Random forests that say how sure they are, for Polars, DuckDB and Spark."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import polars_rfvar.engines.polars  # noqa: F401 (adds the rf namespace)
+from polars_rfvar.forest.public import Forest, GroupedForests, load, load_grouped
+from polars_rfvar.neighbors.infinite import centered_kernel, uniform_kernel
+from polars_rfvar.verbs.effects import average, contrast, covariance, partial_dependence
+from polars_rfvar.verbs.evaluating import error_curve, evaluate
+from polars_rfvar.verbs.fitting import fit, fit_by
+from polars_rfvar.verbs.importances import importance, importance_ci
+from polars_rfvar.verbs.kernels import forest_weights, kerf, kerf_errors, kernel, predict_quantiles
+from polars_rfvar.verbs.predicting import predict, predict_interval, predict_se, prediction
+from polars_rfvar.verbs.resampled import resample
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+__version__ = "0.1.0"
+__all__ = [
+    "Forest",
+    "GroupedForests",
+    "average",
+    "centered_kernel",
+    "contrast",
+    "covariance",
+    "error_curve",
+    "evaluate",
+    "fit",
+    "fit_by",
+    "forest_weights",
+    "importance",
+    "importance_ci",
+    "kerf",
+    "kerf_errors",
+    "kernel",
+    "load",
+    "load_grouped",
+    "partial_dependence",
+    "predict",
+    "predict_interval",
+    "predict_quantiles",
+    "predict_se",
+    "prediction",
+    "register",
+    "resample",
+    "uniform_kernel",
+]
+
+
+def register(
+    con: "DuckDBPyConnection", forests: Mapping[str, Forest] | None = None
+) -> Mapping[str, Forest]:
+    """Add the `rf_*` functions to a DuckDB database, and these forests under their names.
+
+    It may be called again, to add or replace forests. It returns a live view of the database's
+    forests, in which those from `rf_fit` and `rf_load` appear too.
+    """
+    from polars_rfvar.engines.duckdb import register  # importing DuckDB takes time
+
+    return register(con, forests or {})

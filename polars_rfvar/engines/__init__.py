@@ -1,0 +1,1 @@
+"""Adapters that convert and delegate: Polars, DuckDB and Spark."""

@@ -1,0 +1,1 @@
+"""Which features matter: permutation and impurity measures, and their intervals."""

@@ -1,0 +1,1 @@
+"""Forests as kernels: shared leaves, forest weights, quantiles and KeRF."""

@@ -1,0 +1,95 @@
+"""Which rows of one table share leaves with the rows of another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.forest.ensemble import Ensemble
+from polars_rfvar.forest.growing import leaf_members
+from polars_rfvar.forest.model import Model
+from polars_rfvar.parallel import Workers, ranges
+from polars_rfvar.trees.sharing import Occupants, Pairs, find_quantiles, share_leaves
+
+_CELLS_A_BLOCK = 2**20
+_PAIRS_A_BLOCK = 2**24
+
+
+@dataclass(frozen=True)
+class LeafIndex:
+    """The rows of a table, listed by leaf."""
+
+    trees: Ensemble
+    occupants: Occupants
+    rows: Codes  # each member's position in its frame
+    outcome: Floats  # ascending; empty if the rows have none
+    largest_leaf: int
+
+    @property
+    def most_pairs(self) -> int:
+        """A bound on the members that one row can meet."""
+        return min(len(self.rows), self.trees.n_trees * self.largest_leaf)
+
+    def blocks(self, n_rows: int, workers: Workers) -> list[slice]:
+        """Cut rows into blocks with a bounded number of pairs."""
+        most = min(_CELLS_A_BLOCK // self.trees.n_trees, _PAIRS_A_BLOCK // max(self.most_pairs, 1))
+        return ranges(n_rows, most, workers.n_threads if n_rows > 256 else 1)
+
+    def pairs(self, codes: Codes) -> Pairs:
+        leaves, n_members = np.ascontiguousarray(self.trees.route(codes).T), len(self.rows)
+        room = len(codes) * self.most_pairs
+        pairs = Pairs(np.zeros(len(codes) + 1, np.int64), np.empty(room, np.int32), np.empty(room))
+        seen = np.zeros((n_members + 63) // 64, np.int64)
+        share_leaves(leaves, self.occupants, np.zeros(n_members), seen, pairs)
+        count = pairs.starts[-1]
+        return Pairs(pairs.starts, pairs.members[:count], pairs.totals[:count])
+
+    def quantiles(self, codes: Codes, levels: Floats) -> Floats:
+        """Return (rows, levels) for ascending levels."""
+        quantiles = np.empty((len(codes), len(levels)))
+        find_quantiles(self.pairs(codes), self.outcome, levels, quantiles)
+        return quantiles
+
+
+def _list_members(
+    model: Model, codes: Codes, data: Dataset | None, workers: Workers
+) -> tuple[Offsets, Codes, int]:
+    trees = model.stages[0]
+
+    def members(run: slice) -> tuple[np.ndarray, Codes]:
+        counts = np.ones((run.stop - run.start, len(codes)), np.uint8)
+        if data is not None:
+            counts = data.by_row(model.samples.filling(run))
+        first, stop = trees.leaf_starts[[run.start, run.stop]]
+        leaves = trees.route(codes, run, counts) - first
+        starts, rows = leaf_members(counts, leaves, stop - first)
+        return np.diff(starts), rows
+
+    runs = ranges(trees.n_trees, _CELLS_A_BLOCK // max(len(codes), 1), workers.n_threads)
+    sizes, rows = map(np.concatenate, zip(*workers.map(members, runs), strict=True))
+    return offsets_of(sizes), rows, int(sizes.max())
+
+
+def index_rows(model: Model, codes: Codes, workers: Workers) -> LeafIndex:
+    """Index any rows, so that a pair's total is the number of trees in which it shares a leaf."""
+    starts, members, largest = _list_members(model, codes, None, workers)
+    occupants = Occupants(starts, members, np.ones(len(codes)), per_leaf=False)
+    rows = np.arange(len(codes), dtype=np.int32)
+    return LeafIndex(model.stages[0], occupants, rows, np.empty(0), largest)
+
+
+def index_training(model: Model, data: Dataset, kerf: bool, workers: Workers) -> LeafIndex:
+    """Index the rows that fill the leaves, so that totals are in proportion to forest weights."""
+    if model.settings.bias_correction:
+        raise ValueError(
+            "A bias-corrected prediction is not a weighted mean of training rows. "
+            "Refit with bias_correction=False."
+        )
+    starts, members, largest = _list_members(model, data.codes, data, workers)
+    order = np.argsort(data.outcome, kind="stable")
+    ranks = np.argsort(order).astype(np.int32)
+    occupants = Occupants(starts, ranks[members], data.row_weights[order], per_leaf=not kerf)
+    return LeafIndex(
+        model.stages[0], occupants, data.positions[order], data.outcome[order], largest
+    )

@@ -1,0 +1,1 @@
+"""The typed public functions: frames in, frames out."""
