@@ -79,7 +79,8 @@ def _default_leaf(task: str, n_rows: int, honest: bool) -> int:
 
 def _max_features(value: Any, n_features: int) -> int:
     if value is None:
-        return (n_features + 1) // 2
+        # With one or two candidates, too many splits fall on a feature with nothing to add.
+        return max((n_features + 1) // 2, min(n_features, 3))
     if isinstance(value, str):
         checks.one_of("max_features", value, ("sqrt",))
         return math.isqrt(n_features)

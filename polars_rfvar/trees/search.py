@@ -97,20 +97,18 @@ def _choose_levels(levels: Levels, lane: int, key: int, low_side: bool) -> int:
 
 
 @inlined
-def _centre(batch: Batch, lane: int, cut: int, key: int, size: int, cuts: Cuts) -> int:
-    """Move a cut to the middle of the gap between the rows on either side."""
+def _last_of_gap(batch: Batch, lane: int, cut: int, key: int, size: int, cuts: Cuts) -> int:
+    """Return the highest key that divides the node's rows as `key` does."""
     if size <= EXACT_ROWS:
-        nearest = splat(ABOVE_ALL, np.int32)
+        nearest = splat(ABOVE_ALL + 1, np.int32)
         for i in range(size):
             keys = load(batch.keys, i * LANES)
             nearest = where(keys > key, min(keys, nearest), nearest)
-        above = lane_min(where(lane_numbers() == lane, nearest, ABOVE_ALL))
-        return ABOVE_ALL if above == ABOVE_ALL else (key + above) // 2
+        return lane_min(where(lane_numbers() == lane, nearest, ABOVE_ALL + 1)) - 1
     last, counts = cut, advance(batch.counts, lane)
     while last + 1 < cuts.count and counts[(last + 1) * LANES] == counts[cut * LANES]:
         last += 1
-    limit = highest_key(batch, lane, last, cuts.count)
-    return ABOVE_ALL if limit == ABOVE_ALL else (key + limit + 1) // 2
+    return highest_key(batch, lane, last, cuts.count)
 
 
 @inlined
@@ -146,7 +144,10 @@ def _best_of_batch(size: int, totals: Totals, cuts: Cuts, work: Workspace, best:
         return Choice(top, feature, ABOVE_ALL, 1, size - n_left)
     if batch.counts[lane] == batch.counts[(cuts.with_copies - cuts.count) * LANES + lane]:
         missing_right = np.int64(2 * n_left < size)  # none here to learn from: join the larger
-    return Choice(top, feature, _centre(batch, lane, cut, key, size, cuts), missing_right, n_left)
+    # Cutting anywhere in the gap makes the forest interpolate across it.
+    last = _last_of_gap(batch, lane, cut, key, size, cuts)
+    key = last if last == ABOVE_ALL else key + below(work.stream, last - key + 1)
+    return Choice(top, feature, key, missing_right, n_left)
 
 
 @inlined

@@ -11,7 +11,8 @@ from polars_rfvar.data import table
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
-HIDDEN = "__polars_rfvar"
+HIDDEN = "__polars_rfvar_other"  # the second row of a contrast
+_RESULT = "__polars_rfvar_result"
 
 
 class Scorer(ABC):
@@ -59,4 +60,4 @@ def attach(frame: Frame, scorer: Scorer, prefix: str) -> Frame:
     refuse_clashes(names, list(scorer.schema), prefix)
     if isinstance(frame, pl.DataFrame):
         return frame.hstack(prefixed(scorer(frame), prefix))
-    return frame.with_columns(scorer.expression(prefix).alias(HIDDEN)).unnest(HIDDEN)
+    return frame.with_columns(scorer.expression(prefix).alias(_RESULT)).unnest(_RESULT)
