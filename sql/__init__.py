@@ -1,0 +1,1 @@
+"""SQL macros, and queries that read a saved forest with DuckDB alone."""

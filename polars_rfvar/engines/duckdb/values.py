@@ -1,0 +1,109 @@
+"""Convert between DuckDB's Arrow values and Polars, and write names safely into SQL."""
+
+import re
+import string
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+ALWAYS_THERE = "__rf_one"
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_SQL_TYPES = {
+    "Boolean": "BOOLEAN",
+    "Float32": "FLOAT",
+    "Float64": "DOUBLE",
+    "Binary": "BLOB",
+    **{
+        f"{sign}Int{bits}": f"{sign}INT{bits // 8 if not sign else bits}"
+        for sign in ("", "U")
+        for bits in (8, 16, 32, 64)
+    },
+}
+
+
+def folded(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters in names, and of no others."""
+    return name.translate(_LOWER)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def source_name(name: str | None) -> str:
+    """Spell a table's name for `query_table`, which takes dots and double quotes as syntax."""
+    if name is None:
+        return "__rf_no_rows"
+    part = r'("([^"]|"")+"|[^".]+)'
+    return name if re.fullmatch(rf"{part}(\.{part}){{0,2}}", name) else quoted(name)
+
+
+def sql_type(dtype: Any) -> str:
+    if isinstance(dtype, pl.List):
+        return f"{sql_type(dtype.inner)}[]"
+    if isinstance(dtype, pl.Struct):
+        return f"STRUCT({', '.join(f'{quoted(f.name)} {sql_type(f.dtype)}' for f in dtype.fields)})"
+    return _SQL_TYPES.get(dtype.base_type().__name__, "VARCHAR")
+
+
+def _records(array: pa.Array, dtype: Any) -> np.ndarray:
+    return np.frombuffer(array.buffers()[1], dtype)[array.offset : array.offset + len(array)]
+
+
+def _readable(array: pa.Array) -> pa.Array:
+    """Convert the types that Polars cannot read."""
+    kind = array.type
+    if kind == pa.month_day_nano_interval():
+        parts = _records(array, _INTERVAL)
+        days = parts["months"].astype(np.int64) * 30 + parts["days"]  # as DuckDB compares them
+        micros = days * 86_400_000_000 + parts["nanoseconds"] // 1000
+        return pa.array(micros, pa.duration("us"), mask=array.is_null().to_numpy(False))
+    if not isinstance(kind, pa.BaseExtensionType):
+        return array
+    if kind.extension_name in ("arrow.bool8", "arrow.uuid"):
+        values = array.to_pylist()
+        return pa.array(
+            [value if isinstance(value, bool | None) else str(value) for value in values]
+        )
+    if getattr(kind, "type_name", "") == "hugeint":
+        return array.storage.view(pa.decimal128(38, 0))
+    return array.storage
+
+
+def single(values: pa.ChunkedArray) -> pa.Array:
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame:
+    """Return a struct's fields, or those that match `names`, which then spell them."""
+    if not pa.types.is_struct(rows.type):
+        raise TypeError(
+            f"Expected a whole row, but got {rows.type}. Pass the table's alias, as in "
+            "rf_predict('m', t) FROM listings t, and let no column share the alias's name."
+        )
+    arrays = dict(zip(rows.type.names, rows.flatten(), strict=True))
+    arrays.pop(ALWAYS_THERE, None)
+    if names is not None:
+        by_fold = {folded(name): array for name, array in arrays.items()}
+        matched = {name: arrays.get(name, by_fold.get(folded(name))) for name in names}
+        arrays = {name: array for name, array in matched.items() if array is not None}
+    return pl.DataFrame([pl.Series(name, _readable(array)) for name, array in arrays.items()])
+
+
+def listed_rows(lists: pa.ChunkedArray) -> pa.Array:
+    """Open the one list that an aggregate made. It is null if there were no rows."""
+    return single(lists).flatten()
+
+
+def as_list(rows: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays([0, len(rows)], rows)
+
+
+def as_struct(columns: Iterable[pl.Series]) -> pa.Array:
+    series = list(columns)
+    arrays = [column.rechunk().to_arrow() for column in series]
+    return pa.StructArray.from_arrays(arrays, [column.name for column in series])

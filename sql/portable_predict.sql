@@ -1,0 +1,70 @@
+-- Point predictions of a saved regression forest, with DuckDB alone. It takes numeric, Boolean and
+-- text features. For two classes it gives the chance of the header's second class.
+--
+--   SET VARIABLE model = 'price.parquet';
+--   SET VARIABLE input = 'listings';   -- a table or a file
+--
+-- Returns row_index, counted from 0 in the input's order, and estimate.
+WITH RECURSIVE
+trees AS (FROM read_parquet(getvariable('model'))),
+features AS (
+    SELECT unnest(range(len(listed))) AS feature, unnest(listed, max_depth := 2)
+    FROM (
+        SELECT from_json(header -> '$.roles.features',
+            '[{"name": "VARCHAR", "kind": "VARCHAR", "levels": ["VARCHAR"], "origin": "HUGEINT"}]'
+        ) AS listed
+        FROM trees WHERE header IS NOT NULL)
+),
+-- A tree numbers its splits from 0, and then its leaves.
+splits AS MATERIALIZED (
+    SELECT * EXCLUDE (n_levels), sum(n_levels) OVER (PARTITION BY stage, tree ORDER BY node)::BIGINT
+        AS last_level, n_levels
+    FROM (
+        SELECT stage, tree, unnest(range(len(feature))) AS node, unnest(feature) AS feature,
+            unnest(threshold) AS threshold, unnest(missing_left) AS missing_left,
+            unnest("left") AS left_child, unnest("right") AS right_child, unnest(n_levels) AS n_levels
+        FROM trees)
+),
+rules AS MATERIALIZED (
+    SELECT splits.*, trees.levels[last_level - splits.n_levels + 1 : last_level] AS right_levels
+    FROM splits JOIN trees USING (stage, tree)
+),
+leaves AS (
+    SELECT stage, tree, len(feature) + unnest(range(len(size))) AS node, unnest(value) AS value,
+        coalesce(unnest(weight), 1) AS weight
+    FROM trees
+),
+numbered AS MATERIALIZED (
+    SELECT row_number() OVER () - 1 AS row_index, struct_pack(*COLUMNS(*)) AS cells
+    FROM query_table(getvariable('input'))
+),
+-- A row for each cell. A category becomes its level's position, and a missing value NULL.
+cells AS MATERIALIZED (
+    SELECT row_index, feature, CASE
+        WHEN cell.value IS NULL AND NOT list_contains(json_keys(to_json(cells)), name)
+            THEN error('The input lacks the column ' || name)
+        WHEN kind = 'category' THEN list_position(levels, cell.value ->> '$')
+        WHEN kind = 'number' AND origin = 0 THEN nullif(cell.value::DOUBLE, 'NaN'::DOUBLE)
+        WHEN kind != 'empty' THEN error('This query cannot read ' || name || '. Use rf_predict.')
+    END AS x
+    FROM numbered CROSS JOIN features,
+        LATERAL (SELECT to_json(cells) -> ('/' || replace(replace(name, '~', '~0'), '/', '~1')) AS value) cell
+),
+walk AS (
+    SELECT row_index, stage, tree, 0::BIGINT AS node FROM numbered, trees
+    UNION ALL
+    SELECT row_index, stage, tree, CASE
+        WHEN CASE
+            WHEN x IS NULL THEN missing_left
+            WHEN n_levels > 0 THEN NOT list_contains(right_levels, x::INTEGER)
+            ELSE x <= threshold
+        END THEN left_child ELSE right_child END
+    FROM walk JOIN rules USING (stage, tree, node) JOIN cells USING (row_index, feature)
+)
+SELECT row_index, sum(mean) AS estimate
+FROM (
+    SELECT row_index, stage, sum(weight * value) / nullif(sum(weight), 0) AS mean
+    FROM walk JOIN leaves USING (stage, tree, node)
+    GROUP BY ALL)
+GROUP BY ALL
+ORDER BY row_index;
