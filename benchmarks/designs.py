@@ -107,10 +107,10 @@ def classes(rng, n, n_classes=2, n_features=6):
 
 
 def hazards(rng, n, n_features=6):
-    """Proportional hazards, with about 30% of the times censored."""
+    """Proportional hazards, with about 30% of the times censored. Follow-up ends at 3."""
     x = rng.normal(size=(n, n_features))
     rate = np.exp(0.7 * x[:, 0] - 0.5 * x[:, 1] + 0.3 * x[:, 2])
-    time, censoring = rng.exponential(1 / rate), rng.exponential(2.7, n)
+    time, censoring = rng.exponential(1 / rate), np.minimum(rng.exponential(3.3, n), 3)
     return table(x, rate, np.minimum(time, censoring)).with_columns(event=time <= censoring)
 
 

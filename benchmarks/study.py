@@ -44,12 +44,13 @@ def scores(results):
     spread = estimate.std(axis=0, ddof=1)
     ratio = (std_error / np.where(spread > 0, spread, np.nan))[:, spread > 0]
     covered = np.abs(estimate - estimate.mean(axis=0)) <= 1.96 * std_error
+    if "conf_low" in results[0].columns:
+        covered = holds(results, estimate.mean(axis=0))
     return covered.mean(), np.sqrt(np.mean((ratio - 1) ** 2)), ratio.mean(), (std_error <= 0).mean()
 
 
-def holds_truth(results, points):
-    truth = points["truth"].to_numpy()
-    return np.mean((stack(results, "conf_low") <= truth) & (truth <= stack(results, "conf_high")))
+def holds(results, values):
+    return (stack(results, "conf_low") <= values) & (values <= stack(results, "conf_high"))
 
 
 def study(design, n_sets, scoring=None, **options):
@@ -205,7 +206,11 @@ def bias(args):
         errors = [
             np.sqrt(np.mean((stack(r, "estimate") - points["truth"].to_numpy()) ** 2)) for r in both
         ]
-        row(design.name, *(holds_truth(results, points) for results in both), errors[1] / errors[0])
+        row(
+            design.name,
+            *(holds(results, points["truth"].to_numpy()).mean() for results in both),
+            errors[1] / errors[0],
+        )
 
 
 def outcomes(args):

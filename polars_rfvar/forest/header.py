@@ -117,6 +117,7 @@ def read_header(text: str) -> Header:
     _check_roles(header.roles)
     _check_settings(header.settings, header.roles)
     if (found := header.calibration) is not None:
-        valid = found.ratio > 0 and found.shaped_ratio > 0 and found.noise_floor >= 0
+        ratios = [r for r in (found.ratios, found.curve_ratios) if r is not None]
+        valid = all(r.to_spread > 0 and r.to_shape > 0 for r in ratios) and found.noise_floor >= 0
         require(valid and 0 <= found.shared <= 1, "its calibration is out of range")
     return header

@@ -13,11 +13,19 @@ from polars_rfvar.forest.settings import Settings
 
 
 @dataclass(frozen=True)
+class Ratios:
+    """Sampling variance over the variance among trees, and over `variance.shape_of`."""
+
+    to_spread: float
+    to_shape: float
+
+
+@dataclass(frozen=True)
 class Calibration:
     """What out-of-bag rows showed about the forest's errors. See `inference.calibration`."""
 
-    ratio: float  # sampling variance over the variance among trees
-    shaped_ratio: float  # the same over `variance.shape_of`
+    ratios: Ratios
+    curve_ratios: Ratios | None  # for survival probabilities
     shared: float  # the correlation of two predictions that share no leaf
     noise_floor: float  # added to a row's noise before it scales `residuals`
     residuals: tuple[float, ...]  # ascending, each over its row's noise; equally likely

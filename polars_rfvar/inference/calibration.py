@@ -5,14 +5,14 @@ rows pin it down. It is stored with the forest, and no batch can change it.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polars_rfvar.arrays import Floats
-from polars_rfvar.data.dataset import Dataset, coarsen
-from polars_rfvar.forest.model import Calibration, Model
-from polars_rfvar.forest.outputs import Quantity
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.forest.model import Calibration, Model, Ratios
+from polars_rfvar.forest.outputs import Outputs, Quantity
 from polars_rfvar.inference.jackknives import FORMS
 from polars_rfvar.inference.out_of_bag import map_out_of_bag
 from polars_rfvar.inference.variance import Estimator, shape_of, spread_of
@@ -35,17 +35,10 @@ def _pooled_rows(data: Dataset, estimator: Estimator, width: int) -> np.ndarray:
     return np.arange(count) * data.n_rows // count
 
 
-def _quantity(data: Dataset) -> Quantity:
-    if data.events is None:
-        return Quantity(data.target)
-    quartiles = np.quantile(data.outcome[data.events == 1], [0.25, 0.5, 0.75], method="lower")
-    return Quantity(data.target, np.unique(quartiles))
-
-
-def _pool(unbiased: Floats, noise: Floats, v: Floats, shape: Floats) -> tuple[float, float, float]:
-    """Return the ratio to v, the ratio to `shape`, and the first one's standard error."""
+def _pool(unbiased: Floats, noise: Floats, v: Floats, shape: Floats) -> tuple[Ratios, float]:
+    """Return the ratios, and their relative standard error."""
     if not len(v):
-        return _TYPICAL_RATIO, _TYPICAL_RATIO, 1.0
+        return Ratios(_TYPICAL_RATIO, _TYPICAL_RATIO), 1.0
     weights = (v / noise) ** 2 / shape  # rows count by relative error, as users see it
     total = (weights * v).sum()
     found, error = (
@@ -56,7 +49,7 @@ def _pool(unbiased: Floats, noise: Floats, v: Floats, shape: Floats) -> tuple[fl
     log_posterior = log_prior - ((_RATIOS - found) / error) ** 2 / 2
     posterior = np.exp(log_posterior - log_posterior.max())
     ratio = _ALLOWANCE * (posterior * _RATIOS).sum() / posterior.sum()
-    return ratio, ratio * total / (weights * shape).sum(), error
+    return Ratios(_stable(ratio), _stable(ratio * total / (weights * shape).sum())), error / ratio
 
 
 def _stable(value: float) -> float:
@@ -79,6 +72,45 @@ def _variance_of_mean(data: Dataset, residuals: Floats) -> float:
     return float((totals**2).sum())
 
 
+class _Pooled(NamedTuple):
+    ratios: Ratios
+    error: float
+    rows: np.ndarray
+    among_trees: Floats
+    noise: Floats
+
+
+def _measure(model: Model, data: Dataset, quantity: Quantity, workers: Workers) -> _Pooled:
+    estimator = Estimator.of(model, None, quantity)
+    rows = _pooled_rows(data, estimator, quantity.width)
+
+    def measure(outputs: Outputs) -> Floats:
+        with np.errstate(all="ignore"):
+            spread = spread_of(outputs, model.settings.group_size)
+            estimate, v = estimator.estimate(spread), spread.among_trees
+            # Weights that rose and fell with a row's own estimate would bias the pool.
+            chance = estimate.noise if estimator.method in FORMS else spread.pair_noise(0 * v)
+        noise = np.full_like(v, np.nan) if outputs.noise is None else outputs.noise
+        return np.stack([estimate.unbiased, chance, v, shape_of(v, outputs, model), noise])
+
+    parts = map_out_of_bag(model, data, rows, quantity, measure, workers, keep_trees=True)
+    unbiased, chance, v, _, noise = columns = np.concatenate(parts, axis=1)
+    known = np.isfinite(unbiased) & (chance > 0) & (v > 1e-60)
+    ratios, error = _pool(*columns[:4, known])
+    return _Pooled(ratios, 0.0 if not v.any() else error, rows, v[known], noise)
+
+
+def _scaled_residuals(
+    data: Dataset, residuals: Floats, pooled: _Pooled
+) -> tuple[float, tuple[float, ...]]:
+    seen = np.isfinite(residuals[pooled.rows] + pooled.noise)
+    if not seen.any():
+        return 0.0, ()
+    rows, noise = pooled.rows[seen], pooled.noise[seen]
+    floor = _stable(max(0.02 * noise.mean(), 1e-30))
+    return floor, _residual_table(residuals[rows] / (noise + floor), data.row_weights[rows])
+
+
 def calibrate(
     model: Model, data: Dataset, residuals: Floats | None, workers: Workers
 ) -> tuple[Calibration, dict[str, Any]]:
@@ -86,46 +118,28 @@ def calibrate(
 
     `residuals` are out of bag, in the target's unit, for the tasks that have them.
     """
-    settings, quantity = model.settings, _quantity(data)
-    estimator = Estimator.of(model, None)
-    rows = _pooled_rows(data, estimator, quantity.width)
-
-    def measure(outputs: Any) -> Floats:
-        with np.errstate(all="ignore"):
-            spread = spread_of(outputs, settings.group_size)
-            estimate, v = estimator.estimate(spread), spread.among_trees
-            chance = estimate.noise if estimator.method in FORMS else spread.pair_noise(0 * v)
-        noise = np.full_like(v, np.nan) if outputs.noise is None else outputs.noise
-        return np.stack([estimate.unbiased, chance, v, noise])
-
-    parts = map_out_of_bag(model, data, rows, quantity, measure, workers, keep_trees=True)
-    unbiased, chance, v, noise = np.concatenate(parts, axis=1)
-    shaped = len(model.stages[0].noise) > 0
-    shape = shape_of(v, noise) if shaped else v
-    known = np.isfinite(unbiased) & (chance > 0) & (v > 1e-60)
-    ratio, shaped_ratio, error = _pool(unbiased[known], chance[known], v[known], shape[known])
-
-    shared, floor, table = 1 / (1 + ratio * data.n_units), 0.0, ()
-    if residuals is not None and known.any():
-        shared = min(_variance_of_mean(data, residuals) / (ratio * v[known].mean()), 0.9)
+    pooled, curve_ratios = _measure(model, data, Quantity(data.target), workers), None
+    if data.events is not None:
+        times = np.quantile(data.outcome[data.events == 1], [0.25, 0.5, 0.75], method="lower")
+        curve_ratios = _measure(
+            model, data, Quantity(data.target, np.unique(times)), workers
+        ).ratios
+    ratio = pooled.ratios.to_spread
+    shared = 1 / (1 + ratio * data.n_units)
+    if residuals is not None and len(pooled.among_trees):
+        shared = min(_variance_of_mean(data, residuals) / (ratio * pooled.among_trees.mean()), 0.9)
+    floor, table = 0.0, tuple[float, ...]()
     if residuals is not None and data.target.task == "regression":
-        seen = np.isfinite(residuals[rows] + noise)
-        floor = _stable(max(0.02 * noise[seen].mean(), 1e-30)) if seen.any() else 0.0
-        scaled = residuals[rows][seen] / (noise[seen] + floor)
-        table = _residual_table(coarsen(scaled), data.row_weights[rows][seen])
-    found = Calibration(_stable(ratio), _stable(shaped_ratio), _stable(shared), floor, table)
-    return found, _settledness(
-        ratio, error, settings.n_estimators, shaped, bool(known.any() or v.max() != 0)
-    )
+        floor, table = _scaled_residuals(data, residuals, pooled)
+    found = Calibration(pooled.ratios, curve_ratios, _stable(shared), floor, table)
+    return found, _settledness(pooled.error, model.settings.n_estimators, residuals is not None)
 
 
-def _settledness(
-    ratio: float, error: float, n_trees: int, shaped: bool, trees_differ: bool
-) -> dict[str, Any]:
+def _settledness(error: float, n_trees: int, has_noise: bool) -> dict[str, Any]:
     # A standard error goes with the square root of the ratio, and of v or of its square root.
     # The relative noise of v is about 2 / sqrt(B) for the heavy tails that trees have.
-    noise = math.hypot(error / ratio / 2, (0.25 if shaped else 0.5) * 2 / math.sqrt(n_trees))
-    noise = _stable(noise) if trees_differ else 0.0
+    from_spread = (0.25 if has_noise else 0.5) * 2 / math.sqrt(n_trees)
+    noise = _stable(math.hypot(error / 2, from_spread)) if error else 0.0
     needed = 100 * math.ceil(n_trees * (noise / _SETTLED) ** 2 / 100)
     return {
         "std_error_noise": noise,

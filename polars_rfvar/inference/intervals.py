@@ -29,6 +29,25 @@ def normal_interval(
     }
 
 
+def probability_interval(
+    estimate: Floats, std_error: Floats, conf_level: float
+) -> dict[str, Floats]:
+    """Return the four columns with Wilson's interval, which leans away from 0 and 1.
+
+    An estimate that is too near an end also has too small a standard error, so a symmetric
+    interval would miss on that side.
+    """
+    squared_margin = (critical_value(conf_level) * std_error) ** 2
+    lean = squared_margin / np.maximum(estimate * (1 - estimate), 1e-12)
+    centre, half = estimate + lean / 2, np.sqrt(squared_margin + lean * lean / 4)
+    return {
+        "estimate": estimate,
+        "std_error": std_error,
+        "conf_low": np.clip((centre - half) / (1 + lean), 0, estimate),
+        "conf_high": np.clip((centre + half) / (1 + lean), estimate, 1),
+    }
+
+
 def one_sided_p_values(estimate: Floats, std_error: Floats) -> Floats:
     """The chance of so large an estimate if the truth is 0. An exact 0 gets 1."""
     with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.table import Roles
 from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.growing import grow, leaf_means, tree_runs
-from polars_rfvar.forest.model import Calibration, Model
+from polars_rfvar.forest.model import Calibration, Model, Ratios
 from polars_rfvar.forest.outputs import Quantity
 from polars_rfvar.forest.settings import MATCHED_SHARE, Settings
 from polars_rfvar.inference import metrics
@@ -74,7 +74,11 @@ def _calibrate(
     found, share = stand_in.calibration, settings.sample_share
     assert found is not None
     growth = share / (1 - share) / (usual / (1 - usual))
-    grown = replace(found, ratio=found.ratio * growth, shaped_ratio=found.shaped_ratio * growth)
+    ratios, curve_ratios = (
+        r and Ratios(r.to_spread * growth, r.to_shape * growth)
+        for r in (found.ratios, found.curve_ratios)
+    )
+    grown = replace(found, ratios=ratios or found.ratios, curve_ratios=curve_ratios)
     return grown, {name: stand_in.report[name] for name in _UNSETTLED}
 
 

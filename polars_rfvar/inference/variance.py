@@ -1,14 +1,14 @@
 """Choose an estimator for a forest, and steady its noisy answer with the forest's calibration."""
 
 from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
-from polars_rfvar.forest.model import Calibration, Model
-from polars_rfvar.forest.outputs import Outputs
+from polars_rfvar.forest.model import Calibration, Model, Ratios
+from polars_rfvar.forest.outputs import Outputs, Quantity
 from polars_rfvar.inference import published
 from polars_rfvar.inference.jackknives import FORMS, QuadraticForm
 from polars_rfvar.inference.published import Estimate, Spread
@@ -19,14 +19,16 @@ _INDEPENDENT = ("bootstrap", "subsample", "anchored")
 DESIGNS = {
     "pooled": ("matched",),
     "matched": ("matched",),
-    "infinitesimal_jackknife": _INDEPENDENT,
     "jackknife": _INDEPENDENT,
+    "infinitesimal_jackknife": _INDEPENDENT,
     "balanced": _INDEPENDENT,
     "little_bags": ("little_bags",),
     "mentch_hooker": ("anchored",),
 }
 # How far a true variance strays from the pooled one, as a share of it.
-_POOLED_STRAY, _NAMED_STRAY, _CONTRAST_STRAY = 0.2, 0.4, 1.0
+_POOLED_STRAY, _NAMED_STRAY = 0.2, 0.4
+# Differences and means cancel much of the trees' own noise, so their ratios are typically larger.
+_CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 2.5, 25.0
 
 
 def default_method(sampling: str) -> str:
@@ -77,14 +79,16 @@ def spread_of(outputs: Outputs, group_size: int) -> Spread:
     return Spread(outputs.deviations.reshape(n_trees, -1), usable, group_size)
 
 
-def shape_of(among_trees: Floats, noise: Floats) -> Floats:
+def shape_of(among_trees: Floats, outputs: Outputs, model: Model) -> Floats:
     """What a prediction's variance is nearly proportional to.
 
     The trees' spread at a point reacts to a single wild neighbour, and the mean error of the
     neighbours misses unstable splits. Their product does better than either.
     """
     spread = np.sqrt(among_trees)
-    return spread * (noise + 0.1 * spread)
+    if model.roles.target.many_classes:  # a share's mean absolute error is about 2 v
+        return spread * (2 * among_trees + 0.1 * spread)
+    return among_trees if outputs.noise is None else spread * (outputs.noise + 0.1 * spread)
 
 
 def _shrink(estimate: Estimate, prior: Floats, stray: float) -> Floats:
@@ -100,18 +104,25 @@ class Estimator:
     model: Model
     method: str
     calibrate: bool = True
+    on_curves: bool = False  # whether the outputs are survival probabilities
 
     @classmethod
-    def of(cls, model: Model, method: str | None, calibrate: bool = True) -> "Estimator":
+    def of(
+        cls, model: Model, method: str | None, quantity: Quantity, calibrate: bool = True
+    ) -> "Estimator":
         method = choose_method(model, method)
         if method in FORMS:  # built now, and not by every thread at once
             quadratic_form(model, method)
-        return cls(model, method, checks.flag("calibrate", calibrate))
+        return cls(model, method, checks.flag("calibrate", calibrate), len(quantity.times) > 0)
 
     @property
     def calibration(self) -> Calibration:
         assert self.model.calibration is not None  # `choose_method` refuses the forests with none
         return self.model.calibration
+
+    @property
+    def ratios(self) -> Ratios:
+        return (self.on_curves and self.calibration.curve_ratios) or self.calibration.ratios
 
     def estimate(self, spread: Spread) -> Estimate:
         if self.method in FORMS:
@@ -123,7 +134,7 @@ class Estimator:
             return published.mentch_hooker(spread, self.model.settings.n_draws(n_units), n_units)
         return published.matched(spread)
 
-    def _variance(self, outputs: Outputs, steady: Any) -> Floats:
+    def _variance(self, outputs: Outputs, steady: Callable[[Estimate, Floats], Floats]) -> Floats:
         with np.errstate(all="ignore"):  # 0/0 where trees agree, or none is usable
             spread = spread_of(outputs, self.model.settings.group_size)
             estimate, v = self.estimate(spread), spread.among_trees
@@ -137,31 +148,29 @@ class Estimator:
         """The variance of single predictions."""
 
         def steady(estimate: Estimate, v: Floats) -> Floats:
-            prior = self.calibration.ratio * v
-            if outputs.noise is not None:
-                prior = self.calibration.shaped_ratio * shape_of(v, outputs.noise)
-            return _shrink(
-                estimate, prior, _POOLED_STRAY if self.method == "pooled" else _NAMED_STRAY
-            )
+            stray = _POOLED_STRAY if self.method == "pooled" else _NAMED_STRAY
+            return _shrink(estimate, self.ratios.to_shape * shape_of(v, outputs, self.model), stray)
+
+        return self._variance(outputs, steady)
+
+    def _of_sums(self, outputs: Outputs, multiple: float) -> Floats:
+        """Trust the estimate itself, under an exponential prior: no one ratio suits all sums."""
+        settings, typical = self.model.settings, multiple * self.ratios.to_spread
+        share = settings.sample_share
+        # Hoeffding: the forest's variance is at most k/n of one tree's. The rest allows for noise.
+        most = 1.25 * (share if settings.sampling == "bootstrap" else share / (1 - share))
+
+        def steady(estimate: Estimate, v: Floats) -> Floats:
+            centre = estimate.unbiased - estimate.noise**2 / (typical * v)
+            mean = published.positive_mean(centre, estimate.noise, most * v)
+            return np.where(np.isfinite(mean), mean, min(typical, most) * v)
 
         return self._variance(outputs, steady)
 
     def of_contrasts(self, outputs: Outputs) -> Floats:
         """The variance of differences between two predictions."""
-        return self._variance(
-            outputs, lambda found, v: _shrink(found, self.calibration.ratio * v, _CONTRAST_STRAY)
-        )
+        return self._of_sums(outputs, _CONTRAST_MULTIPLE)
 
     def of_averages(self, outputs: Outputs) -> Floats:
-        """The variance of means of predictions, whose ratio to v is unlike a single point's."""
-        share = self.model.settings.sample_share
-        # Hoeffding: the forest's variance is at most k/n of one tree's. The rest allows for noise.
-        most = 1.25 * (
-            share if self.model.settings.sampling == "bootstrap" else share / (1 - share)
-        )
-
-        def steady(estimate: Estimate, v: Floats) -> Floats:
-            mean = published.positive_mean(estimate.unbiased, estimate.noise, most * v)
-            return np.where(np.isfinite(mean), mean, most * v / 2)
-
-        return self._variance(outputs, steady)
+        """The variance of means of predictions."""
+        return self._of_sums(outputs, _AVERAGE_MULTIPLE)

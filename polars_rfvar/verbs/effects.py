@@ -33,7 +33,11 @@ def averager_for(
     model = model_of(forest)
     selection = Selection.of(model.roles.target, **choice)
     averager = Averager(
-        Estimator.of(model, method, calibrate), selection, conf_level, unseen, workers
+        Estimator.of(model, method, selection.quantity, calibrate),
+        selection,
+        conf_level,
+        unseen,
+        workers,
     )
     averager.schema.pop("predicted_class", None)
     return averager

@@ -45,7 +45,11 @@ def standard_errors(
     def build(model: Model) -> Predictor:
         selection = Selection.of(model.roles.target, **choice)
         return ErrorPredictor(
-            Estimator.of(model, method, calibrate), selection, conf_level, unseen, workers
+            Estimator.of(model, method, selection.quantity, calibrate),
+            selection,
+            conf_level,
+            unseen,
+            workers,
         )
 
     return scorer_for(forest, build, unseen)

@@ -11,7 +11,12 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.target import Target
 from polars_rfvar.forest.outputs import Outputs, Quantity
-from polars_rfvar.inference.intervals import UNBOUNDED, as_series, normal_interval
+from polars_rfvar.inference.intervals import (
+    UNBOUNDED,
+    as_series,
+    normal_interval,
+    probability_interval,
+)
 from polars_rfvar.inference.metrics import class_shares
 
 FOUR_COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
@@ -78,11 +83,15 @@ class Selection:
         return bool(self.quantity.target.classes) and len(self.picks) > 1
 
     @property
+    def is_probability(self) -> bool:
+        return bool(self.quantity.target.classes) or len(self.quantity.times) > 0
+
+    @property
     def bounds(self) -> tuple[float, float]:
-        target = self.quantity.target
-        if target.classes or len(self.quantity.times):
-            return 0.0, 1.0
-        return UNBOUNDED if target.horizon is None else (0.0, target.horizon)
+        horizon = self.quantity.target.horizon
+        return (
+            (0.0, 1.0) if self.is_probability else UNBOUNDED if horizon is None else (0.0, horizon)
+        )
 
     def names(self, stems: Iterable[str]) -> list[str]:
         return [stem + pick.suffix for pick in self.picks for stem in stems]
@@ -123,7 +132,10 @@ class Selection:
                 std_error = (
                     np.sqrt(np.where(variance[:, output] < 0, np.nan, variance[:, output])) * unit
                 )
-                found = normal_interval(found["estimate"], std_error, conf_level, bounds)
+                if self.is_probability and not (difference or signed):
+                    found = probability_interval(found["estimate"], std_error, conf_level)
+                else:
+                    found = normal_interval(found["estimate"], std_error, conf_level, bounds)
                 found |= {"variance": variance[:, output] * unit**2} if signed else {}
             columns |= {stem + pick.suffix: values for stem, values in found.items()}
         return as_series(columns)
