@@ -79,7 +79,7 @@ class Dataset:
         for part in (self.outcome, self.events, self.weight, self.clusters):
             digest.update(b"" if part is None else part)
         digest.update(repr(self.target.classes).encode())
-        digest.update((self.grid.thresholds + 0.0).view(np.uint64).sum().tobytes())
+        digest.update(self.grid.thresholds.view(np.uint64).sum().tobytes())
         return digest.hexdigest()
 
     def by_row(self, by_unit: Counts) -> Counts:

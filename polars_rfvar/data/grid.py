@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,15 @@ from numpy.typing import NDArray
 
 from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.bins import apply_thresholds, rank_sorted
+from polars_rfvar.trees.bins import (
+    MOST_LAYERS,
+    Index,
+    apply_thresholds,
+    index_thresholds,
+    rank_sorted,
+)
+from polars_rfvar.trees.lanes import LANES
+from polars_rfvar.trees.workspace import aligned
 
 Columns = Sequence[NDArray[Any]]
 _BLOCK_CELLS = 2**18
@@ -27,12 +36,22 @@ class Grid:
     def of(cls, thresholds: Sequence[Floats], n_codes: Codes) -> "Grid":
         return cls(np.concatenate(thresholds), offsets_of(list(map(len, thresholds))), n_codes)
 
+    @cached_property
+    def _index(self) -> Index:
+        width = len(self.n_codes)
+        keys = aligned(
+            len(self.thresholds) * LANES // (LANES - 1) + width * MOST_LAYERS * LANES, "f8"
+        )
+        index = Index(keys, np.empty((width, MOST_LAYERS), np.int64), np.empty(width, np.int64))
+        index_thresholds(self.thresholds, self.starts, index)
+        return index
+
     def encode(self, columns: Columns, rows: slice) -> Codes:
         """Return the codes (rows, features) of some rows."""
         block = np.array([column[rows] for column in columns], np.float64)
         codes = np.empty(block.shape[::-1], np.int32)
         scratch = np.empty(256, np.int64)
-        apply_thresholds(block, self.thresholds, self.starts, self.n_codes, scratch, codes)
+        apply_thresholds(block, self._index, self.n_codes, scratch, codes)
         return codes
 
     def encode_all(self, columns: Columns, workers: Workers) -> Codes:

@@ -1,6 +1,7 @@
 """Trees as plain columns: thresholds and child numbers that need no code to be understood."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -107,3 +108,18 @@ def assemble(columns: Columns, cuts: Codes, n_leaves: Offsets, n_codes: Codes) -
         step_starts=offsets_of(columns["n_steps"]),
         steps=np.column_stack([columns["step_key"], columns["step_value"]]),
     )
+
+
+def drop_unused_thresholds(stages: Sequence[Ensemble], grid: Grid) -> Grid:
+    """Return a smaller grid, which is faster to search. The trees' cuts change in place."""
+    numbers = np.zeros(len(grid.thresholds), np.int32)
+    for trees in stages:
+        record.renumber_cuts(trees.splits, grid.starts, numbers, True)
+    tables = []
+    for first, stop in pairwise(grid.starts):
+        used = np.flatnonzero(numbers[first:stop] > 0) + first
+        numbers[used] = np.arange(1, len(used) + 1)
+        tables.append(grid.thresholds[used])
+    for trees in stages:
+        record.renumber_cuts(trees.splits, grid.starts, numbers, False)
+    return Grid.of(tables, grid.n_codes)

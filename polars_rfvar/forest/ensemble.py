@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from polars_rfvar import limits
 from polars_rfvar.arrays import Codes, Counts, Floats, Offsets, offsets_of
 from polars_rfvar.forest.samples import EVERYTHING
 from polars_rfvar.parallel import SERIAL, Workers, ranges
@@ -13,6 +14,7 @@ from polars_rfvar.trees import splits as record
 from polars_rfvar.trees.route import Paths, new_walkers, route
 
 _ALL_CELLS = np.empty((0, 0), np.uint8)
+_SPLITS_IN_CACHE = 24_000
 _CELLS_WORTH_A_THREAD = 50_000
 
 
@@ -44,11 +46,14 @@ class Ensemble:
 
     def paths(self, trees: slice, codes: Codes) -> Paths:
         """Return the shape of some trees, ready for these rows."""
+        limits.check(codes.size, limits.TRAINING_CELLS, "rows times features", "Use fewer rows.")
         first, stop, _ = trees.indices(self.n_trees)
         ordered = record.COMPLETE if codes.size and codes.min() else record.ORDERED
         handles = record.ANYTHING if len(self.sets) else ordered
         leaf_starts = self.leaf_starts[first : stop + 1]
-        return Paths(self.splits, self.sets, handles, self.roots[trees], leaf_starts)
+        splits_a_tree = len(self.splits) // self.n_trees
+        cold = splits_a_tree > min(_SPLITS_IN_CACHE, 8 * len(codes))
+        return Paths(self.splits, self.sets, handles, cold, self.roots[trees], leaf_starts)
 
     def route(
         self,

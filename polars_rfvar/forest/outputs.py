@@ -11,8 +11,9 @@ from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.parallel import SERIAL, Workers, ranges
 from polars_rfvar.trees.readout import Sums, read_steps, read_values
 
-_CELLS_A_BLOCK = 2**21
-_MOST_ROWS_A_BLOCK = 8192
+_CELLS_A_BLOCK = 2**22
+_MOST_ROWS_A_BLOCK = 16_384
+_NO_NOISE = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -68,20 +69,28 @@ class Outputs:
 
 
 def new_sums(n_rows: int, width: int, n_kept: int = 0) -> Sums:
-    each, each_weight = np.empty((n_kept, n_rows, width)), np.empty((n_kept, n_rows))
-    return Sums(np.zeros((n_rows, width)), np.zeros(n_rows), n_kept > 0, each, each_weight)
+    totals = np.zeros((n_rows, width)), np.zeros(n_rows), np.zeros(n_rows)
+    return Sums(*totals, n_kept > 0, np.empty((n_kept, n_rows, width)), np.empty((n_kept, n_rows)))
 
 
-def add_leaves(trees: Ensemble, leaves: Codes, quantity: Quantity, sums: Sums, skips: bool) -> bool:
+def add_leaves(
+    trees: Ensemble,
+    leaves: Codes,
+    quantity: Quantity,
+    sums: Sums,
+    skips: bool,
+    with_noise: bool = False,
+) -> bool:
     """Add the leaves' predictions to `sums`. Returns whether the trees' weights may differ."""
     weights = trees.kerf_weight if quantity.kerf else trees.weight
     uneven = skips or len(weights) > 0
     if quantity.from_steps:
         read_steps(leaves, trees.step_starts, trees.steps, quantity.times, weights, sums)
-    else:
-        read_values(leaves, trees.value, quantity.centre, 1 / quantity.unit, weights, uneven, sums)
-        if not uneven:
-            sums.weight[:] += len(leaves)
+        return uneven
+    noise, scale = trees.noise if with_noise else _NO_NOISE, 1 / quantity.unit
+    read_values(leaves, trees.value, quantity.centre, scale, noise, weights, uneven, sums)
+    if not uneven:
+        sums.weight[:] += len(leaves)
     return uneven
 
 
@@ -89,27 +98,32 @@ def mean_of(sums: Sums) -> Floats:
     return sums.total / np.where(sums.weight > 0, sums.weight, np.nan)[:, None]
 
 
-def read_leaves(
-    trees: Ensemble, leaves: Codes, quantity: Quantity, usable: Counts | None, keep_trees: bool
+def _read_leaves(
+    trees: Ensemble,
+    leaves: Codes,
+    quantity: Quantity,
+    usable: Counts | None,
+    keep_trees: bool,
+    with_noise: bool,
 ) -> Outputs:
     """Average the leaves by their weights, and linearise that ratio to get the deviations."""
     n_trees, n_rows = leaves.shape
-    sums = new_sums(n_rows, quantity.width, n_trees * keep_trees)
-    uneven = add_leaves(trees, leaves, quantity, sums, usable is not None)
-    estimate, deviations = mean_of(sums), sums.each
+    sums, with_noise = (
+        new_sums(n_rows, quantity.width, n_trees * keep_trees),
+        with_noise and len(trees.noise) > 0,
+    )
+    uneven = add_leaves(trees, leaves, quantity, sums, usable is not None, with_noise)
+    estimate, deviations, weight = (
+        mean_of(sums),
+        sums.each,
+        np.where(sums.weight > 0, sums.weight, np.nan),
+    )
     if keep_trees and uneven:
         deviations -= sums.each_weight[:, :, None] * estimate
-        n_usable = n_trees if usable is None else usable.sum(axis=0)
-        deviations *= (n_usable / np.where(sums.weight > 0, sums.weight, np.nan))[:, None]
+        deviations *= ((n_trees if usable is None else usable.sum(axis=0)) / weight)[:, None]
     elif keep_trees:
         deviations -= estimate
-    return Outputs(estimate, deviations, usable)
-
-
-def _read_noise(trees: Ensemble, leaves: Codes, skips: bool) -> Floats:
-    sums, uneven = new_sums(leaves.shape[1], 1), skips or len(trees.weight) > 0
-    read_values(leaves, trees.noise, 0.0, 1.0, trees.weight, uneven, sums)
-    return mean_of(sums)[:, 0] if uneven else sums.total[:, 0] / len(leaves)
+    return Outputs(estimate, deviations, usable, sums.noise / weight if with_noise else None)
 
 
 def evaluate(
@@ -122,15 +136,12 @@ def evaluate(
     workers: Workers = SERIAL,
 ) -> Outputs:
     """Predict one block of rows, from all the trees or only the usable ones."""
-    first, *corrections = stages
-    leaves = first.route(codes, wanted=usable, workers=workers)
-    outputs = read_leaves(first, leaves, quantity, usable, keep_trees)
-    estimate, deviations = outputs.estimate, outputs.deviations
-    has_noise = with_noise and len(first.noise) > 0
-    noise = _read_noise(first, leaves, usable is not None) if has_noise else None
-    for trees in corrections:
+    parts = []
+    for trees, read in zip(stages, (quantity, quantity.of_residuals()), strict=False):
         leaves = trees.route(codes, wanted=usable, workers=workers)
-        added = read_leaves(trees, leaves, quantity.of_residuals(), usable, keep_trees)
-        estimate += added.estimate
-        deviations += added.deviations
-    return Outputs(estimate, deviations, usable, noise)
+        parts.append(_read_leaves(trees, leaves, read, usable, keep_trees, with_noise))
+    outputs, *corrections = parts
+    for added in corrections:
+        outputs.estimate[:] += added.estimate
+        outputs.deviations[:] += added.deviations
+    return outputs

@@ -60,11 +60,7 @@ def find_training_set(model: Model, frame: Any, workers: Workers) -> tuple[Datas
     if data.fingerprint != model.fingerprint or data.n_units != model.samples.n_units:
         return None
     data = replace(data, target=target)
-    if np.array_equal(data.grid.thresholds, model.grid.thresholds) and np.array_equal(
-        data.grid.starts, model.grid.starts
-    ):
-        return data, data
-    # A loaded forest knows only the thresholds that it uses.
+    # The forest keeps only the thresholds that it uses.
     codes = model.grid.encode_all(table.FeatureReader(roles).read(rows.frame), workers)
     in_order = codes[np.searchsorted(rows.positions, data.positions)]
     return data, replace(data, grid=model.grid, codes=in_order)

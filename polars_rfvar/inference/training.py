@@ -8,6 +8,7 @@ import numpy as np
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.table import Roles
+from polars_rfvar.forest.columnar import drop_unused_thresholds
 from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.growing import grow, leaf_means, tree_runs
 from polars_rfvar.forest.model import Calibration, Model, Ratios
@@ -70,7 +71,7 @@ def _calibrate(
         return calibrate(model, data, residuals, workers)
     # Groups that use up the rows leave none to calibrate on. A forest on slightly smaller samples
     # stands in, and the ratio grows as the odds of being drawn.
-    stand_in = train(model.roles, data, replace(settings, sample_share=usual), workers)
+    stand_in = _train(model.roles, data, replace(settings, sample_share=usual), workers)
     found, share = stand_in.calibration, settings.sample_share
     assert found is not None
     growth = share / (1 - share) / (usual / (1 - usual))
@@ -82,7 +83,7 @@ def _calibrate(
     return grown, {name: stand_in.report[name] for name in _UNSETTLED}
 
 
-def train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
+def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
     trees, samples = grow(data, settings, workers)
     model = Model(
         roles=replace(roles, target=data.target),
@@ -119,3 +120,8 @@ def train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> 
         model = replace(model, stages=(first, *model.stages[1:]))
     calibration, settledness = _calibrate(model, data, residuals, workers)
     return replace(model, calibration=calibration, report=report | settledness)
+
+
+def train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
+    model = _train(roles, data, settings, workers)
+    return replace(model, grid=drop_unused_thresholds(model.stages, model.grid))

@@ -1,7 +1,7 @@
 """Choose an estimator for a forest, and steady its noisy answer with the forest's calibration."""
 
-from dataclasses import dataclass
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 

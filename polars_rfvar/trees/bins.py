@@ -1,10 +1,21 @@
 """Turn numbers into codes: 0 if missing, else 1 + the number of thresholds below the value."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.trees.jit import kernel
-from polars_rfvar.trees.pointers import advance, raw
+from polars_rfvar.trees.lanes import LANES, count_bits, lane_bits, load
+from polars_rfvar.trees.pointers import advance, pick, raw
+
+MOST_LAYERS = 8
+
+
+class Index(NamedTuple):
+    keys: NDArray[np.float64]
+    layer_starts: NDArray[np.int64]  # (features, MOST_LAYERS), from the bottom
+    n_layers: NDArray[np.int64]
 
 
 @kernel
@@ -19,17 +30,38 @@ def rank_sorted(
     for row in order:
         value = values[row]
         middle = previous / 2 + value / 2
-        thresholds[count] = middle if previous <= middle < value else previous
+        thresholds[count] = (middle if previous <= middle < value else previous) + 0.0  # never -0.0
         count += value != previous
         codes[row], previous = count + 1, value
     return count
 
 
 @kernel
+def index_thresholds(
+    thresholds: NDArray[np.float64], starts: NDArray[np.int64], index: Index
+) -> None:
+    """Lay each feature's thresholds out as a 16-way search tree.
+
+    A layer holds the last of every 16 keys of the layer below, and ends in infinities.
+    """
+    used = 0
+    for feature in range(len(starts) - 1):
+        first, count = starts[feature], starts[feature + 1] - starts[feature]
+        stride, layer = 1, 0
+        while layer == 0 or stride <= count:
+            index.layer_starts[feature, layer] = used
+            for place in range((count // stride // LANES + 1) * LANES):
+                source = (place + 1) * stride - 1
+                index.keys[used] = thresholds[first + source] if source < count else np.inf
+                used += 1
+            stride, layer = stride * LANES, layer + 1
+        index.n_layers[feature] = layer
+
+
+@kernel
 def apply_thresholds(
     columns: NDArray[np.float64],
-    thresholds: NDArray[np.float64],
-    starts: NDArray[np.int64],
+    index: Index,
     n_codes: NDArray[np.int32],
     scratch: NDArray[np.int64],
     codes: NDArray[np.int32],
@@ -38,20 +70,18 @@ def apply_thresholds(
     width, n_rows = columns.shape
     below = raw(scratch)
     for feature in range(width):
-        table, categorical = advance(raw(thresholds), starts[feature]), n_codes[feature] != 0
         for first in range(0, n_rows, len(scratch)):
             size = min(len(scratch), n_rows - first)
             values = advance(raw(columns), feature * n_rows + first)
             for i in range(size):
                 below[i] = 0
-            # The binary searches advance together, so their cache misses overlap.
-            span = starts[feature + 1] - starts[feature]
-            while span:
-                half = (span + 1) >> 1
+            # The searches advance together, so their cache misses overlap.
+            for layer in range(index.n_layers[feature] - 1, -1, -1):
+                keys = advance(raw(index.keys), index.layer_starts[feature, layer])
                 for i in range(size):
-                    below[i] += half * (table[below[i] + half - 1] < values[i])
-                span >>= 1
-            out = advance(raw(codes), first * width + feature)
+                    block = below[i] * LANES
+                    below[i] = block + count_bits(lane_bits(load(keys, block) < values[i]))
+            out, categorical = advance(raw(codes), first * width + feature), n_codes[feature] != 0
             for i in range(size):
                 code = np.int64(values[i]) if categorical else below[i] + 1
-                out[i * width] = code if values[i] == values[i] else 0
+                out[i * width] = pick(values[i] == values[i], code, 0)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from polars_rfvar.trees import streams
 from polars_rfvar.trees.jit import helper, inlined, kernel
+from polars_rfvar.trees.lanes import LANES, gather, lane_numbers, load, splat, store, where
 from polars_rfvar.trees.pointers import Pointer, advance, pick, raw
 from polars_rfvar.trees.search import Choice, choose_blindly, choose_split, no_split
 from polars_rfvar.trees.splits import (
@@ -21,7 +22,7 @@ from polars_rfvar.trees.splits import (
     goes_right,
     store_set,
 )
-from polars_rfvar.trees.workspace import CENTERED, Node, Problem, Workspace
+from polars_rfvar.trees.workspace import CENTERED, RESIDENT_ROWS, Node, Problem, Workspace
 
 
 class Growth(NamedTuple):
@@ -42,18 +43,27 @@ def _partition(
     sets: Pointer,
     n_left: int,
     children: Node,
+    scratch: Pointer,
     handles: int,
 ) -> None:
     """Copy the node's rows to `children`, left ones first."""
-    rule, cut, width = split[RULE], split[CUT], problem.n_features
-    column = advance(problem.codes, rule >> FEATURE_SHIFT)
-    left, right = 0, n_left
-    for i in range(node.size):
-        row = node.rows[i]
-        side = goes_right(rule, cut, column[row * width], sets, handles)
-        place = pick(side != 0, right, left)
-        children.rows[place], children.target[place] = row, node.target[i]
-        left, right = left + 1 - side, right + side
+    rule, cut = splat(split[RULE], np.int32), splat(split[CUT], np.int32)
+    column, left, right = advance(problem.codes, split[RULE] >> FEATURE_SHIFT), 0, n_left
+    for first in range(0, node.size, RESIDENT_ROWS):
+        size = min(RESIDENT_ROWS, node.size - first)
+        rows, target = advance(node.rows, first), advance(node.target, first)
+        for i in range(0, size, LANES):
+            store(
+                scratch, i, where(lane_numbers() < size - i, load(rows, i), 0) * problem.n_features
+            )
+        for i in range(0, size, LANES):
+            cells = advance(scratch, i)
+            store(cells, 0, goes_right(rule, cut, gather(column, cells), sets, cells, handles))
+        for i in range(size):
+            side = scratch[i]
+            place = pick(side != 0, right, left)
+            children.rows[place], children.target[place] = rows[i], target[i]
+            left, right = left + 1 - side, right + side
 
 
 @inlined
@@ -131,9 +141,11 @@ def grow_trees(
             start += -work.capacity if depth & 1 else work.capacity
             children = Node(advance(work.rows, start), advance(work.target, start), size)
             if n_codes:
-                _partition(task, node, split, out.sets, n_left, children, ANYTHING)
+                _partition(
+                    task, node, split, out.sets, n_left, children, work.batch.slots, ANYTHING
+                )
             else:
-                _partition(task, node, split, out.sets, n_left, children, ORDERED)
+                _partition(task, node, split, out.sets, n_left, children, work.batch.slots, ORDERED)
             top = _push(work.stack, top, start + n_left, size - n_left, depth + 1, slot + RIGHT)
             top = _push(work.stack, top, start, n_left, depth + 1, slot + LEFT)
     out.leaf_starts[n_trees] = n_leaves

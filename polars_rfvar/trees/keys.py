@@ -22,43 +22,66 @@ from polars_rfvar.trees.lanes import (
 from polars_rfvar.trees.pointers import Pointer, advance, prefetch
 from polars_rfvar.trees.splits import ABOVE_ALL
 from polars_rfvar.trees.streams import below
-from polars_rfvar.trees.workspace import RANDOM, Batch, Levels, Node, Problem, Response
+from polars_rfvar.trees.workspace import (
+    CHUNK_ROWS,
+    RANDOM,
+    SPARE_BUCKETS,
+    Batch,
+    Levels,
+    Node,
+    Problem,
+    Response,
+    Workspace,
+)
 
-_LEVEL_KEYS = 2**20
+_FARTHEST = 512.0  # level means beyond this many typical deviations share a key
+_LOOKAHEAD = 2 * LANES  # within the padding of `workspace.aligned`
+
+
+@inlined
+def _total_levels(
+    problem: Problem, node: Node, feature: int, response: Response, totals: Pointer, listed: Pointer
+) -> int:
+    """Add up each level, and list the levels or, if that is shorter, each row's level."""
+    column, n_codes = advance(problem.codes, feature), problem.n_codes[feature]
+    by_row = node.size < n_codes
+    for i in range(node.size):
+        level = column[node.rows[i] * problem.n_features]
+        totals[level] += (response.values[i] << 32) + (
+            response.weights[i] if problem.weighted else 1
+        )
+        listed[i * by_row] = level
+    count = node.size * by_row
+    for level in range(0 if by_row else n_codes):
+        listed[count] = level
+        count += totals[level] != 0
+    return count
 
 
 @helper
-def order_levels(
-    problem: Problem,
-    node: Node,
-    feature: int,
-    lane: int,
-    response: Response,
-    levels: Levels,
-    stream: Pointer,
-) -> None:
-    """List the levels of `feature` that are in the node, and give each a key."""
-    present = advance(levels.present, lane * levels.stride)
-    keys = advance(levels.keys, lane * levels.stride)
-    column, totals, count = advance(problem.codes, feature), levels.totals, 0
-    for i in range(node.size):
-        level = column[node.rows[i] * problem.n_features]
-        present[count] = level
-        count += totals[level] == 0
-        weight = response.weights[i] if problem.weighted else 1
-        totals[level] += (response.values[i] << 32) + weight
-    levels.n_present[lane] = count
-    largest = 1e-30
+def order_levels(problem: Problem, node: Node, lane: int, scale: float, work: Workspace) -> None:
+    """Give each level in the node a key. `scale` makes a typical mean response 1."""
+    levels, response, feature = work.levels, work.response, work.batch.features[lane]
+    listed, keys = (
+        advance(levels.listed, lane * levels.stride),
+        advance(levels.keys, lane * levels.stride),
+    )
+    count = _total_levels(problem, node, feature, response, levels.totals, listed)
+    shares = 0.0
     for index in range(count):
-        total = totals[present[index]]
-        largest = max(largest, abs((total >> 32) / (total & 0xFFFFFFFF)))
+        total = levels.totals[listed[index]]
+        share = 1 / (total & 0xFFFFFFFF)
+        mean = min(max((total >> 32) * share * scale, -_FARTHEST), _FARTHEST)
+        keys[listed[index]] = 1 + np.int32((mean + _FARTHEST) * (2**29 / _FARTHEST))
+        shares += share * (response.weights[index] if problem.weighted else 1)
     for index in range(count):
-        level = present[index]
-        mean = (totals[level] >> 32) / (totals[level] & 0xFFFFFFFF)
-        keys[level] = 1 + _LEVEL_KEYS + np.int32(mean * (_LEVEL_KEYS / largest))
+        levels.totals[listed[index]] = 0
         if problem.splitter == RANDOM:
-            keys[level] = 1 + below(stream, _LEVEL_KEYS)
-        totals[level] = 0
+            keys[listed[index]] = 1 + below(work.stream, 2**20)
+    levels.n_listed[lane] = count
+    levels.n_present[lane] = (
+        np.int32(shares + 0.5) if node.size < problem.n_codes[feature] else count
+    )
 
 
 @inlined
@@ -67,21 +90,32 @@ def gather_keys(
 ) -> None:
     """Fill `batch.keys` from `size` rows, `step` apart."""
     width, keys = problem.n_features, batch.keys
-    # One load and one shuffle serve all the candidates within 16 columns of each other.
-    wanted = load(batch.features, 0)
+    # One load and one shuffle serve all the candidates within 16 columns of each other. Each pass
+    # over the rows takes two such windows.
+    wanted, unused = load(batch.features, 0), width + 2 * LANES
     first = lane_min(wanted)
     while first < width:
-        window, sources = advance(problem.codes, first), wanted - first
-        served, sources = sources < LANES, sources & (LANES - 1)
+        sources = wanted - first
+        in_first = sources < LANES
+        second = lane_min(where(in_first, splat(unused, np.int32), wanted))
+        second = second if second < width else first
+        served = wanted < second + LANES
+        sources = where(in_first, sources, wanted - second) & (LANES - 1)
+        window, other = advance(problem.codes, first), advance(problem.codes, second)
         for i in range(size):
-            prefetch(window, rows[(i + 24) * step if i + 24 < size else 0] * width)
-            codes = permute(load(window, rows[i * step] * width), sources)
+            if step > 1 or size == CHUNK_ROWS:  # a large node's rows are not in the cache
+                ahead = rows[i * step + _LOOKAHEAD] * width
+                prefetch(window, ahead)
+                prefetch(other, ahead + LANES - 1)
+            row = rows[i * step] * width
+            codes = permute(load(other, row), sources)
+            codes = where(in_first, permute(load(window, row), sources), codes)
             store(keys, i * LANES, where(served, codes, load(keys, i * LANES)))
-        wanted = where(served, splat(width + LANES, np.int32), wanted)
+        wanted = where(served, splat(unused, np.int32), wanted)
         first = lane_min(wanted)
     if problem.any_categorical:
         for lane in range(LANES):
-            if levels.n_present[lane]:
+            if levels.n_listed[lane]:
                 level_keys = advance(levels.keys, lane * levels.stride)
                 for cell in range(lane, size * LANES, LANES):
                     keys[cell] = level_keys[keys[cell]]
@@ -106,12 +140,16 @@ def fit_buckets(batch: Batch, size: int, n_buckets: int) -> None:
 
 @inlined
 def assign_slots(batch: Batch, first: int, size: int, n_buckets: int) -> None:
-    """Fill `batch.slots` with the histogram cell of each key, from row `first` on."""
+    """Fill `batch.slots` with the histogram cell of each key, from row `first` on.
+
+    Missing values take turns at some spare buckets: additions to one cell would wait in line.
+    """
     low, shift = load(batch.low, 0), load(batch.shift, 0)
     for i in range(size):
         keys = load(batch.keys, (first + i) * LANES)
         buckets = min(max(((keys - low) >> shift) + 2, 1), n_buckets - 1)
-        store(batch.slots, i * LANES, where(keys > 0, buckets * LANES, 0) + lane_numbers())
+        buckets = where(keys > 0, buckets, n_buckets + (i & (SPARE_BUCKETS - 1)))
+        store(batch.slots, i * LANES, buckets * LANES + lane_numbers())
 
 
 @inlined

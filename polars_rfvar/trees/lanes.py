@@ -253,6 +253,72 @@ def highest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    """Count the bits that are set."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(
+        args[0]
+    )
+
+
+@intrinsic
+def lane_of(_: Any, vector: Any, lane: Any) -> Any:
+    """Read one lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return vector.dtype(vector, types.int64), emit
+
+
+@intrinsic
+def gather(_: Any, pointer: Any, indices: Any) -> Any:
+    """Read `pointer[indices[i]]` into each lane `i`. Plain loads beat the gather instructions."""
+    kind = Lanes(pointer.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = ir.Constant(context.get_value_type(kind), None)
+        for lane in map(cgutils.int32_t, range(LANES)):
+            index = builder.load(builder.gep(args[1], [lane]))
+            item = builder.load(builder.gep(args[0], [index]))
+            result = builder.insert_element(result, item, lane)
+        return result
+
+    return kind(pointer, indices), emit
+
+
+@intrinsic
+def gather_records(_: Any, pointer: Any, indices: Any) -> Any:
+    """Read 16 records of four int32s, by their numbers in `indices`, as a vector for each field."""
+    fields = types.UniTuple(Lanes(types.int32), 4)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        record = ir.VectorType(cgutils.int32_t, 4)
+        table = builder.bitcast(args[0], record.as_pointer())
+
+        def read(lanes: range) -> Any:
+            if len(lanes) == 1:
+                index = builder.load(builder.gep(args[1], [cgutils.int32_t(lanes[0])]))
+                return builder.load(builder.gep(table, [index]), align=4)
+            half, size = len(lanes) // 2, 4 * len(lanes)
+            joined = ir.VectorType(cgutils.int32_t, size)(list(range(size)))
+            return builder.shuffle_vector(read(lanes[:half]), read(lanes[half:]), joined)
+
+        def weave(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+            places = (quarter + place for quarter in range(0, LANES, 4) for place in pattern)
+            return builder.shuffle_vector(first, second, _indices(places))
+
+        # Four 4 x 4 transposes, side by side.
+        rows = [read(range(first, LANES, 4)) for first in range(4)]
+        columns = []
+        for low in (0, 2):
+            pairs = [weave(*rows[i : i + 2], (low, 16 + low, low + 1, 17 + low)) for i in (0, 2)]
+            columns += [weave(*pairs, (half, half + 1, 16 + half, 17 + half)) for half in (0, 2)]
+        return context.make_tuple(builder, fields, columns)
+
+    return fields(pointer, indices), emit
+
+
 def _reduction(combine: Callable[..., Any]) -> Any:
     def reduce(_: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -16,6 +16,7 @@ class Sums(NamedTuple):
 
     total: Pointer  # (rows, outputs), zeroed: the sum over trees of weight * prediction
     weight: Pointer  # (rows,), zeroed
+    noise: Pointer  # (rows,), zeroed: the sum over trees of weight * noise
     keep_trees: bool
     each: Pointer  # (trees, rows, outputs): weight * prediction
     each_weight: Pointer  # (trees, rows)
@@ -32,11 +33,12 @@ def read_values(
     values: Floats,
     centre: float,
     scale: float,
+    noise: Floats,
     weights: Floats,
     uneven: bool,
     sums: Sums,
 ) -> None:
-    """Read one number a leaf, as `(value - centre) * scale`.
+    """Read one number a leaf, as `(value - centre) * scale`, and its noise if that is given.
 
     `uneven` says that there are weights or skipped cells. Without it, no weight is recorded.
     """
@@ -45,14 +47,15 @@ def read_values(
     for tree in range(n_trees):
         found, each = advance(raw(leaves), tree * n_rows), advance(out.each, tree * n_rows)
         for row in range(n_rows):
+            leaf, weight = found[row], 1.0
             if uneven:
-                weight = _weigh(found[row], raw(weights), weighted)
-                term = weight * ((table[max(found[row], 0)] - centre) * scale)
+                leaf, weight = max(leaf, 0), _weigh(leaf, raw(weights), weighted)
                 out.weight[row] += weight
                 if out.keep_trees:
                     out.each_weight[tree * n_rows + row] = weight
-            else:
-                term = (table[found[row]] - centre) * scale
+            term = weight * ((table[leaf] - centre) * scale)
+            if len(noise):
+                out.noise[row] += weight * raw(noise)[leaf]
             out.total[row] += term
             if out.keep_trees:
                 each[row] = term

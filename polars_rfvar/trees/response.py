@@ -44,7 +44,7 @@ class Totals(NamedTuple):
 
 
 @inlined
-def _sum_budget(size: int) -> float:
+def sum_budget(size: int) -> float:
     """What absolute values may add up to. Small nodes pack a count into the same int32."""
     return 2.0**23 if size <= EXACT_ROWS else 2.0**30
 
@@ -55,7 +55,7 @@ def _quantize_weights(node: Node, weight: Pointer, response: Response) -> float:
     for i in range(node.size):
         response.row_weights[i] = weight[node.rows[i]]
         total += response.row_weights[i]
-    scale, quantized = _sum_budget(node.size) / total, 0
+    scale, quantized = sum_budget(node.size) / total, 0
     for i in range(node.size):
         response.weights[i] = np.int32(response.row_weights[i] * scale) + 1
         quantized += response.weights[i]
@@ -138,7 +138,7 @@ def _quantize_scores(
     absolute = lane_sum(spread)
     if not absolute > 1e-280:
         return False, 0.0, 0.0
-    scale, sums, squares = _sum_budget(size) / absolute, splat(0, np.int32), splat(0, np.float32)
+    scale, sums, squares = sum_budget(size) / absolute, splat(0, np.int32), splat(0, np.float32)
     for i in range(0, size, LANES):
         values = convert(load(response.scores, i) * scale, np.int32)
         store(response.values, i, values)

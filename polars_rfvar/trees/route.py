@@ -10,23 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.trees.jit import helper, inlined, kernel
-from polars_rfvar.trees.lanes import LANES, highest_bit, lane_bits, load, store
-from polars_rfvar.trees.pointers import Pointer, advance, raw
-from polars_rfvar.trees.splits import (
-    ANYTHING,
-    COMPLETE,
-    CUT,
-    FEATURE_SHIFT,
-    LEFT,
-    ORDERED,
-    RULE,
-    WIDTH,
-    goes_right,
+from polars_rfvar.trees.lanes import (
+    LANES,
+    gather,
+    gather_records,
+    highest_bit,
+    lane_bits,
+    lane_numbers,
+    load,
+    store,
+    where,
 )
+from polars_rfvar.trees.pointers import Pointer, advance, prefetch, raw
+from polars_rfvar.trees.splits import ANYTHING, COMPLETE, FEATURE_SHIFT, ORDERED, WIDTH, goes_right
 from polars_rfvar.trees.workspace import aligned
 
 WALKERS = 256
 SKIPPED = -1  # in place of a leaf, for a row that a tree was not asked about
+_ROOM = 2 * WALKERS + 5 * LANES
 
 
 class Paths(NamedTuple):
@@ -35,6 +36,7 @@ class Paths(NamedTuple):
     splits: Pointer  # int32 (splits, WIDTH)
     sets: Pointer
     handles: int
+    cold: bool  # whether most splits will not be in the cache
     roots: Pointer
     leaf_starts: Pointer  # each tree's first leaf, then the number of leaves
 
@@ -45,25 +47,44 @@ class Walkers(NamedTuple):
     nodes: Pointer
     offsets: Pointer  # where the row's codes begin
     cells: Pointer  # where its leaf is to be written
+    fetched: Pointer
 
 
 def new_walkers() -> Walkers:
-    return Walkers(*(aligned(2 * WALKERS + 64, dtype) for dtype in ("i4", "i8", "i4")))
+    block = aligned(8 * _ROOM, np.int32)
+    return Walkers(block, block[_ROOM:], block[2 * _ROOM :], block[3 * _ROOM :])
 
 
 @inlined
-def _step(paths: Paths, codes: Pointer, walkers: Walkers, count: int, handles: int) -> None:
-    for i in range(count):
-        split = advance(paths.splits, np.int64(walkers.nodes[i]) * WIDTH)
-        rule = np.uint32(split[RULE])
-        code = codes[walkers.offsets[i] + (rule >> FEATURE_SHIFT)]
-        walkers.nodes[i] = split[LEFT + goes_right(rule, split[CUT], code, paths.sets, handles)]
+def _fetch_splits(paths: Paths, walkers: Walkers, count: int) -> None:
+    """The first half of a step. Short chains of loads keep more of them in flight."""
+    store(walkers.nodes, count, 0)  # the last vector's spare lanes must point somewhere
+    store(walkers.offsets, count, 0)
+    for i in range(count if paths.cold else 0):
+        prefetch(paths.splits, np.int64(walkers.nodes[i]) * WIDTH)
+    for i in range(0, count, LANES):
+        rule, cut, left, right = gather_records(paths.splits, advance(walkers.nodes, i))
+        fetched = advance(walkers.fetched, 5 * i)
+        store(fetched, 0, load(walkers.offsets, i) + (rule >> FEATURE_SHIFT))
+        store(fetched, LANES, rule)
+        store(fetched, 2 * LANES, cut)
+        store(fetched, 3 * LANES, left)
+        store(fetched, 4 * LANES, right)
+
+
+@inlined
+def _descend(paths: Paths, codes: Pointer, walkers: Walkers, count: int, handles: int) -> None:
+    for i in range(0, count, LANES):
+        fetched = advance(walkers.fetched, 5 * i)
+        rule, cut, code = load(fetched, LANES), load(fetched, 2 * LANES), gather(codes, fetched)
+        side = goes_right(rule, cut, code, paths.sets, fetched, handles)
+        store(walkers.nodes, i, where(side > 0, load(fetched, 4 * LANES), load(fetched, 3 * LANES)))
 
 
 @inlined
 def _retire(walkers: Walkers, count: int, leaves: Pointer) -> int:
     """Record the walkers that have reached a leaf, and fill their places from the end."""
-    nodes, offsets, cells = walkers
+    nodes, offsets, cells, _ = walkers
     for first in range(count, count + 4 * LANES, LANES):
         store(nodes, first, 0)
     for first in range((count - 1) & -64, -1, -64):
@@ -84,16 +105,17 @@ def walk(
     paths: Paths, codes: Pointer, walkers: Walkers, count: int, until: int, leaves: Pointer
 ) -> int:
     """Advance `count` walkers until at most `until` are still on their way; return how many."""
-    count = _retire(walkers, count, leaves)
-    while count > until:
-        if paths.handles == COMPLETE:
-            _step(paths, codes, walkers, count, COMPLETE)
-        elif paths.handles == ORDERED:
-            _step(paths, codes, walkers, count, ORDERED)
-        else:
-            _step(paths, codes, walkers, count, ANYTHING)
+    while True:
         count = _retire(walkers, count, leaves)
-    return count
+        if count <= until:
+            return count
+        _fetch_splits(paths, walkers, count)
+        if paths.handles == COMPLETE:
+            _descend(paths, codes, walkers, count, COMPLETE)
+        elif paths.handles == ORDERED:
+            _descend(paths, codes, walkers, count, ORDERED)
+        else:
+            _descend(paths, codes, walkers, count, ANYTHING)
 
 
 @kernel
@@ -107,15 +129,23 @@ def route(
     """Fill `leaves` (trees, rows). If `wanted` is not empty, skip the cells where it is 0."""
     n_trees, n_rows = leaves.shape
     paths, walkers, found, width = raw(trees), raw(scratch), raw(leaves), codes.shape[1]
-    everything, count = wanted.size == 0, 0
+    count = 0
     for tree in range(n_trees):
-        root = paths.roots[tree]
+        root, base = paths.roots[tree], tree * n_rows
         for first in range(0, n_rows, WALKERS):
-            for row in range(first, min(first + WALKERS, n_rows)):
-                cell = tree * n_rows + row
-                walkers.nodes[count], walkers.offsets[count] = root, row * width
-                walkers.cells[count], found[cell] = cell, SKIPPED
-                count += everything or raw(wanted)[cell] != 0
+            size, cells = min(WALKERS, n_rows - first), advance(walkers.cells, count)
+            if wanted.size:
+                kept = 0
+                for cell in range(base + first, base + first + size):
+                    cells[kept], found[cell] = cell, SKIPPED
+                    kept += raw(wanted)[cell] != 0
+                size = kept
+            for i in range(0, size, LANES):
+                if not wanted.size:
+                    store(cells, i, lane_numbers() + (base + first + i))
+                store(walkers.nodes, count + i, root)
+                store(walkers.offsets, count + i, (load(cells, i) - base) * width)
+            count += size
             if count >= WALKERS:
                 count = walk(paths, raw(codes), walkers, count, WALKERS // 2, found)
     walk(paths, raw(codes), walkers, count, 0, found)

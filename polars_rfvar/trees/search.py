@@ -19,7 +19,7 @@ from polars_rfvar.trees.lanes import (
     where,
 )
 from polars_rfvar.trees.pointers import Pointer, advance
-from polars_rfvar.trees.response import Totals, prepare_response
+from polars_rfvar.trees.response import Totals, prepare_response, sum_budget
 from polars_rfvar.trees.splits import ABOVE_ALL, CUT, FEATURE_SHIFT, RIGHT, RULE, WIDTH
 from polars_rfvar.trees.streams import below, shuffle
 from polars_rfvar.trees.sums import Cuts
@@ -87,10 +87,10 @@ def _keep_random_cuts(batch: Batch, cuts: Cuts, n_kept: int, stream: Pointer) ->
 
 @helper
 def _choose_levels(levels: Levels, lane: int, key: int, low_side: bool) -> int:
-    """List in `levels.chosen` the levels on one side of `key`, and count them."""
+    """List in `levels.chosen` the levels on one side of `key`, perhaps with repeats."""
     base, count = lane * levels.stride, 0
-    for index in range(levels.n_present[lane]):
-        level = levels.present[base + index]
+    for index in range(levels.n_listed[lane]):
+        level = levels.listed[base + index]
         levels.chosen[count] = level
         count += (levels.keys[base + level] <= key) == low_side
     return count
@@ -151,14 +151,14 @@ def _best_of_batch(size: int, totals: Totals, cuts: Cuts, work: Workspace, best:
 
 
 @inlined
-def _lay_out(problem: Problem, node: Node, n_lanes: int, work: Workspace) -> Cuts:
+def _lay_out(problem: Problem, node: Node, totals: Totals, n_lanes: int, work: Workspace) -> Cuts:
     """Gather the keys of the batch's features, or of a sample of rows, and define the cuts."""
     batch, levels, size = work.batch, work.levels, node.size
     store(levels.n_present, 0, 0)
+    store(levels.n_listed, 0, 0)
     for lane in range(n_lanes if problem.any_categorical else 0):
-        feature = np.int64(batch.features[lane])
-        if problem.n_codes[feature]:
-            order_levels(problem, node, feature, lane, work.response, levels, work.stream)
+        if problem.n_codes[batch.features[lane]]:
+            order_levels(problem, node, lane, totals.weight / sum_budget(size), work)
     step = 1 if size <= RESIDENT_ROWS else size // (RESIDENT_ROWS // 2)
     n_gathered = size if size <= RESIDENT_ROWS else RESIDENT_ROWS // 2
     gather_keys(problem, node.rows, step, n_gathered, batch, levels)
@@ -180,7 +180,7 @@ def choose_split(problem: Problem, node: Node, work: Workspace) -> Choice:
         shuffle(work.stream, work.feature_order, tried, tried + n_lanes, width)
         drawn = load(work.feature_order, tried)
         store(work.batch.features, 0, where(lane_numbers() < n_lanes, drawn, width + LANES))
-        cuts = _lay_out(problem, node, n_lanes, work)
+        cuts = _lay_out(problem, node, totals, n_lanes, work)
         if totals.n_classes:
             class_gains(problem, node, totals, cuts, work.response, work.batch, work.levels)
         else:

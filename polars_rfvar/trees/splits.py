@@ -15,6 +15,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.trees.jit import helper, inlined, kernel
+from polars_rfvar.trees.lanes import (
+    Vector,
+    gather,
+    highest_bit,
+    lane_bits,
+    lane_numbers,
+    lane_of,
+    splat,
+    store,
+    where,
+)
 from polars_rfvar.trees.pointers import Pointer, advance, pick, raw
 
 RULE, CUT, LEFT, RIGHT = range(4)
@@ -36,21 +47,27 @@ def _find_slot(table: Pointer, level: int) -> int:
 
 
 @inlined
-def goes_right(rule: int, cut: int, code: int, sets: Pointer, handles: int) -> int:
-    """Return 1 if a row with this code goes right, else 0. `handles` is a constant."""
+def goes_right(
+    rule: Vector, cut: Vector, code: Vector, sets: Pointer, scratch: Pointer, handles: int
+) -> Vector:
+    """Return 1 in each lane whose row goes right, else 0. `handles` is a constant."""
+    side = where(code > cut, splat(1, np.int32), 0)
     if handles == COMPLETE:
-        return np.int64(code > cut)
-    # Subtracting 1 wraps the missing code round to the top.
-    wrap = rule & MISSING_RIGHT
-    above = np.int64(np.uint32(code - wrap) > np.uint32(cut - wrap))
+        return side
+    side = where(code == 0, rule & MISSING_RIGHT, side)
     if handles == ORDERED:
-        return above
-    if rule & HASHED:
-        table = advance(sets, cut)
-        return np.int64(table[_find_slot(table, code)] != 0)
-    categorical = rule & CATEGORICAL != 0
-    word = sets[pick(categorical, cut + (code >> 5), 0)]
-    return pick(categorical, (word >> (code & 31)) & 1, above)
+        return side
+    in_bitset = (rule & (CATEGORICAL | HASHED)) == CATEGORICAL
+    store(scratch, 0, where(in_bitset, cut + (code >> 5), 0))
+    side = where(in_bitset, (gather(sets, scratch) >> (code & 31)) & 1, side)
+    hashed = lane_bits((rule & HASHED) > 0)
+    while hashed:
+        lane = highest_bit(hashed)
+        hashed ^= 1 << lane
+        table = advance(sets, lane_of(cut, lane))
+        found = table[_find_slot(table, lane_of(code, lane))] != 0
+        side = where(lane_numbers() == lane, splat(found, np.int32), side)
+    return side
 
 
 @helper
@@ -137,3 +154,22 @@ def relocate(
         split[CUT] += pick(split[RULE] & CATEGORICAL != 0, n_words, 0)
         split[LEFT] += pick(split[LEFT] >= 0, n_splits, -n_leaves)
         split[RIGHT] += pick(split[RIGHT] >= 0, n_splits, -n_leaves)
+
+
+@kernel
+def renumber_cuts(
+    splits: NDArray[np.int32], starts: NDArray[np.int64], numbers: NDArray[np.int32], mark: bool
+) -> None:
+    """Replace each cut with the item of `numbers` for its threshold, or only set that item to 1."""
+    for index in range(len(splits)):
+        split = advance(raw(splits), index * WIDTH)
+        feature = split[RULE] >> FEATURE_SHIFT
+        place = starts[feature] + split[CUT] - 1
+        if split[RULE] & CATEGORICAL:
+            continue
+        if place >= starts[feature + 1]:
+            split[CUT] = ABOVE_ALL
+        elif mark:
+            numbers[place] = 1
+        else:
+            split[CUT] = numbers[place]

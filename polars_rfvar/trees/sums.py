@@ -12,10 +12,18 @@ from polars_rfvar.trees.jit import helper, inlined
 from polars_rfvar.trees.keys import assign_slots, gather_keys
 from polars_rfvar.trees.lanes import LANES, Vector, convert, load, splat, store, where
 from polars_rfvar.trees.pointers import Pointer, advance
-from polars_rfvar.trees.workspace import EXACT_ROWS, RESIDENT_ROWS, Batch, Levels, Node, Problem
+from polars_rfvar.trees.workspace import (
+    CHUNK_ROWS,
+    EXACT_ROWS,
+    RESIDENT_ROWS,
+    SPARE_BUCKETS,
+    Batch,
+    Levels,
+    Node,
+    Problem,
+)
 
 _COUNT_BITS = 7
-_CHUNK = 128
 
 
 class Cuts(NamedTuple):
@@ -72,6 +80,8 @@ def _add_rows(batch: Batch, values: Pointer, size: int, n_lanes: int) -> None:
 @inlined
 def _accumulate(batch: Batch, cuts: Cuts) -> None:
     packed = splat(0, np.int64)
+    for spare in range(SPARE_BUCKETS if cuts.with_copies > cuts.count else 0):
+        packed += load(batch.histogram, (cuts.count + spare) * LANES)
     for cell in range(0, cuts.count * LANES, LANES):
         packed += load(batch.histogram, cell)
         store(batch.sums, cell, convert(convert(packed >> 32, np.int32), np.float32))
@@ -95,11 +105,11 @@ def sum_left(
     if node.size <= EXACT_ROWS:
         _compare_pairs(batch, values, first, stop, cuts)
     else:
-        for cell in range(0, cuts.count * LANES, LANES):
+        for cell in range(0, min(cuts.with_copies, cuts.count + SPARE_BUCKETS) * LANES, LANES):
             store(batch.histogram, cell, 0)
         resident = node.size <= RESIDENT_ROWS
-        for start in range(first, stop, _CHUNK):
-            size = min(_CHUNK, stop - start)
+        for start in range(first, stop, CHUNK_ROWS):
+            size = min(CHUNK_ROWS, stop - start)
             if not resident:
                 gather_keys(problem, advance(node.rows, start), 1, size, batch, levels)
             assign_slots(batch, start if resident else 0, size, cuts.count)

@@ -15,6 +15,8 @@ BEST, RANDOM, CENTERED, UNIFORM = range(4)
 
 EXACT_ROWS = 48  # nodes up to this size try every cut; larger ones cut between buckets
 MAX_BUCKETS = 128
+SPARE_BUCKETS = 8
+CHUNK_ROWS = 128  # rows that go into a histogram at one time
 RESIDENT_ROWS = 256  # rows whose keys are held at one time
 
 
@@ -84,7 +86,8 @@ class Levels(NamedTuple):
     stride: int
     totals: Pointer  # int64 a level; all zero between uses
     keys: Pointer  # (lanes, stride)
-    present: Pointer  # (lanes, stride)
+    listed: Pointer  # (lanes, stride), perhaps with repeats
+    n_listed: Pointer
     n_present: Pointer
     chosen: Pointer  # the levels that the best split so far sends right
 
@@ -134,7 +137,7 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
             low=aligned(LANES, np.int32),
             shift=aligned(LANES, np.int32),
             slots=aligned(RESIDENT_ROWS * LANES, np.int32),
-            histogram=aligned(MAX_BUCKETS * LANES, np.int64),
+            histogram=aligned((MAX_BUCKETS + SPARE_BUCKETS) * LANES, np.int64),
             sums=aligned(n_cells, np.float32),
             counts=aligned(n_cells, np.int32),
             left_rows=aligned(n_cells, np.int32),
@@ -145,9 +148,10 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
         ),
         levels=Levels(
             stride=stride,
-            totals=np.zeros(2 * stride, np.int64),
+            totals=np.zeros(stride, np.int64),
             keys=np.empty(LANES * stride, np.int32),
-            present=np.empty(LANES * stride, np.int32),
+            n_listed=aligned(LANES, np.int32),
+            listed=np.empty(LANES * stride, np.int32),
             n_present=aligned(LANES, np.int32),
             chosen=np.empty(stride, np.int32),
         ),
