@@ -84,8 +84,8 @@ def peer_runs(train, test, n_trees, max_features, classify):
         peer = peers.scikit_learn(n_trees, max_features, 5, classify, intelex=name == "intelex")
         # intelex takes no NaN, so its users would put missing values below the range.
         rows, new = (np.nan_to_num(m, nan=-1) if name == "intelex" else m for m in (x, x_test))
-        fit, _ = timed(lambda: peer.fit(rows, train["y"].to_numpy()), most=3)  # noqa: B023
-        yield name, fit, *timed(lambda: peer.predict(new))  # noqa: B023
+        fit, _ = timed(lambda: peer.fit(rows, train["y"].to_numpy()), most=3)
+        yield name, fit, *timed(lambda: peer.predict(new))
     learner, rows, new = (
         peers.ydf_learner(n_trees, max_features, 5, classify),
         *map(peers.for_ydf, (train, test)),
@@ -191,7 +191,7 @@ def importance(args):
             "n_jobs": THREADS,
         }
         settings |= {"sampling": "subsample", "subsample_size": size}
-        ours = timed(lambda: rfv.importance_ci(train, "y", **settings))[0]  # noqa: B023
+        ours = timed(lambda: rfv.importance_ci(train, "y", **settings))[0]
         theirs = in_r(SRC.format(share=(size + 0.5) / train.height), train=train).item()
         versus(f"importance_ci, {name}", ours, "randomForestSRC", theirs)
 
@@ -250,10 +250,10 @@ def quantiles(args):
             "n_jobs": THREADS,
         }
         peer = RandomForestQuantileRegressor(**settings, max_samples=0.6, max_samples_leaf=None)
-        fit, forest = timed(lambda: rfv.fit(train, "y", **settings))  # noqa: B023
-        predict, ours = timed(lambda: rfv.predict_quantiles(test, forest, train, levels))  # noqa: B023
-        their_fit = timed(lambda: peer.fit(x, train["y"]))[0]  # noqa: B023
-        their_predict, theirs = timed(lambda: peer.predict(new, list(levels), weighted_leaves=True))  # noqa: B023
+        fit, forest = timed(lambda: rfv.fit(train, "y", **settings))
+        predict, ours = timed(lambda: rfv.predict_quantiles(test, forest, train, levels))
+        their_fit = timed(lambda: peer.fit(x, train["y"]))[0]
+        their_predict, theirs = timed(lambda: peer.predict(new, list(levels), weighted_leaves=True))
         misses = [test["y"].to_numpy()[:, None] - q for q in (ours[:, -5:].to_numpy(), theirs)]
         losses = [np.maximum(levels * miss, (levels - 1) * miss).mean() for miss in misses]
         totals = fit + predict, their_fit + their_predict

@@ -121,7 +121,7 @@ library(ranger); library(grf)
 x <- setdiff(names(points), "y")
 result <- do.call(rbind, lapply(split(sets, sets$set), function(train) {{
   fit <- ranger(x = train[x], y = train$y, mtry = {mtry}, keep.inbag = TRUE)
-  one <- function(peer, estimate, std_error) data.frame(peer, set = train$set[1], estimate, std_error)
+  one <- function(peer, estimate, se) data.frame(peer, set = train$set[1], estimate, std_error = se)
   jack <- predict(fit, points, type = "se", se.method = "jack")
   ij <- predict(fit, points, type = "se", se.method = "infjack")
   bags <- regression_forest(train[x], train$y, num.trees = 500, mtry = {mtry}, num.threads = 2)

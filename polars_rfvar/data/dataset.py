@@ -75,9 +75,9 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self.codes)
+        digest = hashlib.sha256(self.codes.data)
         for part in (self.outcome, self.events, self.weight, self.clusters):
-            digest.update(b"" if part is None else part)
+            digest.update(b"" if part is None else part.data)
         digest.update(repr(self.target.classes).encode())
         digest.update(self.grid.thresholds.view(np.uint64).sum().tobytes())
         return digest.hexdigest()

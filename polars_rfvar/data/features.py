@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from polars_rfvar import limits
+from polars_rfvar.arrays import Mask
 from polars_rfvar.data import text
 
 KINDS = ("number", "category", "date", "datetime", "duration", "time", "empty")
@@ -26,6 +28,11 @@ _KIND_OF = {
 }
 
 
+def values_of(frame: pl.DataFrame, name: str) -> pl.Series:
+    """Return a column without its name, which Polars' own methods may take for a pattern."""
+    return frame.get_column(name).alias("values")
+
+
 def kind_of(dtype: pl.DataType) -> str | None:
     return "number" if dtype.is_numeric() else _KIND_OF.get(dtype.base_type())
 
@@ -35,8 +42,17 @@ def as_numbers(column: pl.Series) -> NDArray[Any]:
     return (column.cast(pl.Float64) if isinstance(column.dtype, _WIDE) else column).to_numpy()
 
 
-def is_blank(column: pl.Series) -> bool:
-    return (column.fill_nan(None) if column.dtype.is_float() else column).count() == 0
+def distinct(column: pl.Series) -> list[Any]:
+    """The sorted values. Arrow finds them, since Polars' own threads do not survive a fork."""
+    values = pc.unique(column.to_arrow()).drop_null()
+    return values.take(pc.sort_indices(values)).to_pylist()
+
+
+def is_present(column: pl.Series) -> Mask:
+    """False for null and NaN."""
+    if column.dtype.is_float():
+        return ~np.isnan(as_numbers(column))
+    return column.is_not_null().to_numpy()
 
 
 def _microseconds(column: pl.Series) -> NDArray[np.float64]:
@@ -60,9 +76,9 @@ class Feature:
     time_zone: str | None = None
 
     @classmethod
-    def learn(cls, column: pl.Series) -> "Feature":
-        name, kind = column.name, kind_of(column.dtype)
-        if is_blank(column):
+    def learn(cls, name: str, column: pl.Series) -> "Feature":
+        kind = kind_of(column.dtype)
+        if not is_present(column).any():
             return cls(name, "empty")
         if kind is None:
             raise TypeError(
@@ -70,11 +86,11 @@ class Feature:
                 "Unpack it into plain columns, or leave it out with features=."
             )
         if kind == "category":
-            levels = column.drop_nulls().unique().cast(pl.String).sort()
+            levels = distinct(column.cast(pl.String))
             limits.check(len(levels), limits.LEVELS, f"levels in {name!r}", "Leave it out.")
             if column.dtype == pl.String:
-                text.refuse_disguised(column, levels, "feature")
-                text.warn_of_near_duplicates(levels, "feature")
+                text.refuse_disguised(name, levels, column.count(), "feature")
+                text.warn_of_near_duplicates(name, levels, "feature")
             return cls(name, kind, tuple(levels))
         if column.dtype.is_integer() and _is_huge(column):
             present = column.drop_nulls().sort()
@@ -97,7 +113,7 @@ class Feature:
             return self._from_origin(column) if self.origin else as_numbers(column)
         if kind == self.kind == "category":
             return column.cast(self._enum, strict=False).to_physical().to_numpy() + np.float32(1)
-        if self.kind == "empty" or is_blank(column):
+        if self.kind == "empty" or not is_present(column).any():
             return np.full(len(column), np.nan)
         if {kind, self.kind} <= {"date", "datetime"}:
             return _microseconds(self._on_own_clock(column))

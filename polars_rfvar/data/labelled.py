@@ -11,7 +11,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data import overlap, table
 from polars_rfvar.data.dataset import UNWEIGHTED, Dataset, coarsen
-from polars_rfvar.data.features import Feature, as_numbers, kind_of
+from polars_rfvar.data.features import Feature, as_numbers, is_present, kind_of, values_of
 from polars_rfvar.data.grid import Columns, Grid, even_grid, rank_columns
 from polars_rfvar.data.table import FeatureChoice, FeatureReader, Roles
 from polars_rfvar.data.target import Target, choose_task, learn_classes, read_events
@@ -19,13 +19,10 @@ from polars_rfvar.parallel import Workers
 from polars_rfvar.trees.streams import hash_rows
 
 
-def _present(column: pl.Series) -> pl.Series:
-    return (column.fill_nan(None) if column.dtype.is_float() else column).is_not_null()
-
-
-def read_weights(column: pl.Series) -> Floats:
+def read_weights(frame: pl.DataFrame, name: str) -> Floats:
+    column = values_of(frame, name)
     if kind_of(column.dtype) != "number":
-        raise TypeError(f"The weights {column.name!r} have dtype {column.dtype}. Use numbers.")
+        raise TypeError(f"The weights {name!r} have dtype {column.dtype}. Use numbers.")
     weights = as_numbers(column).astype(np.float64)
     for problem, found in [
         ("a null or NaN", np.isnan(weights).any()),
@@ -34,7 +31,7 @@ def read_weights(column: pl.Series) -> Floats:
     ]:
         if found:
             raise ValueError(
-                f"The weights {column.name!r} have {problem}. Each must be finite and at least 0."
+                f"The weights {name!r} have {problem}. Each must be finite and at least 0."
             )
     return weights
 
@@ -44,12 +41,13 @@ def require_some_weight(name: str, largest: float) -> None:
         raise ValueError(f"The weights {name!r} are all zero. Some must be positive.")
 
 
-def read_clusters(column: pl.Series) -> Codes:
+def read_clusters(frame: pl.DataFrame, name: str) -> Codes:
     """Number the clusters in the order of their labels."""
+    column = values_of(frame, name)
     kind = kind_of(column.dtype)
-    if kind is None or not _present(column).all():
+    if kind is None or not is_present(column).all():
         raise ValueError(
-            f"The cluster column {column.name!r} has "
+            f"The cluster column {name!r} has "
             f"{'missing values' if kind else f'dtype {column.dtype}'}. Give every row a label."
         )
     labels = column.cast(pl.String) if kind == "category" else column
@@ -62,17 +60,17 @@ class LabelledRows:
     def __init__(self, frame: pl.DataFrame, target: str, event: str | None, weights: str | None):
         if frame.is_empty():
             raise ValueError("The frame is empty: it has no rows. Check the filters that made it.")
-        keep = _present(frame.get_column(target))
+        keep = is_present(values_of(frame, target))
         if event is not None:
-            keep &= _present(frame.get_column(event))
+            keep = keep & is_present(values_of(frame, event))
         self.target, self.n_missing = target, frame.height - int(keep.sum())
         if self.n_missing == frame.height:
             raise ValueError(f"The target {target!r} is missing in every row. Check the column.")
-        self.positions = np.flatnonzero(keep.to_numpy()).astype(np.int32)
+        self.positions = np.flatnonzero(keep).astype(np.int32)
         self.frame = frame.filter(keep) if self.n_missing else frame
         self.weight = UNWEIGHTED
         if weights is not None:
-            weight = read_weights(self.frame.get_column(weights))
+            weight = read_weights(self.frame, weights)
             positive = weight > 0
             require_some_weight(weights, weight.max())
             self.frame, self.positions = self.frame.filter(positive), self.positions[positive]
@@ -85,15 +83,17 @@ class LabelledRows:
 
     def dataset(self, roles: Roles, grid: Grid, codes: Codes) -> Dataset:
         """Return the rows as arrays, in the frame's order."""
-        target, get = roles.target, self.frame.get_column
+        target, frame = roles.target, self.frame
         return Dataset(
             target=target,
             grid=grid,
             codes=codes,
-            outcome=target.outcomes(get(target.name)),
-            events=None if target.event is None else read_events(get(target.event)),
+            outcome=target.outcomes(values_of(frame, target.name)),
+            events=None
+            if target.event is None
+            else read_events(target.event, values_of(frame, target.event)),
             weight=self.weight,
-            clusters=None if roles.cluster is None else read_clusters(get(roles.cluster)),
+            clusters=None if roles.cluster is None else read_clusters(frame, roles.cluster),
             positions=self.positions,
         )
 
@@ -190,17 +190,17 @@ def learn_roles(
     rows = LabelledRows(_collect_within_limits(frame, needed), target, event, weights)
     if rows.frame.height < 2:
         raise ValueError("Only one row can be used for training. A forest needs at least 2 rows.")
-    outcome = rows.frame.get_column(target)
+    outcome = values_of(rows.frame, target)
     described = Target(target, choose_task(outcome, task, event), event)
     if described.task == "classification":
-        described = learn_classes(outcome, task is not None)
-    learned = tuple(Feature.learn(rows.frame.get_column(name)) for name in names)
+        described = learn_classes(target, outcome, task is not None)
+    learned = tuple(Feature.learn(name, values_of(rows.frame, name)) for name in names)
     return Roles(described, learned, weights, cluster), rows
 
 
 def training_set(roles: Roles, rows: LabelledRows, n_steps: int, workers: Workers) -> Dataset:
     """Code training rows by their own ranks or, given `n_steps`, by even steps of their range."""
-    columns = [feature.numbers(rows.frame.get_column(feature.name)) for feature in roles.features]
+    columns = [feature.numbers(values_of(rows.frame, feature.name)) for feature in roles.features]
     data = rows.dataset(roles, *_code(columns, roles, n_steps, workers))
     data, hashes = (
         replace(data, sketches=overlap.sketch(columns, data.outcome)),

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import Codes, offsets_of
-from polars_rfvar.data.features import Feature
+from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.grid import Columns
 from polars_rfvar.data.target import Target
 
@@ -92,17 +92,20 @@ def key_names(by: Any, frame: Any) -> list[str]:
 
 def runs_of(keys: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:
     """Return the distinct keys in sorted order, and the rows that have each."""
-    plain = pl.DataFrame([c.alias(f"key_{index}") for index, c in enumerate(keys)])
+    columns = (c.alias(f"key_{index}") for index, c in enumerate(keys))
+    plain = pl.DataFrame([c.replace(-0.0, 0.0) if c.dtype.is_float() else c for c in columns])
     groups = plain.with_row_index().group_by(plain.columns).agg("index").sort(plain.columns)
     rows = groups["index"].explode().to_numpy()
     starts = offsets_of(groups["index"].list.len().to_numpy())
-    return keys[rows[starts[:-1]]], np.split(rows, starts[1:-1])
+    distinct = plain[rows[starts[:-1]]]
+    distinct.columns = keys.columns
+    return distinct, np.split(rows, starts[1:-1])
 
 
 def choose_features(schema: pl.Schema, choice: FeatureChoice, taken: dict[str, str]) -> list[str]:
     """Resolve names and selectors. `taken` maps the columns that have another role to it."""
     if choice is None:
-        choice = pl.selectors.all()
+        choice = [name for name in schema if name not in taken]
     names: list[str] = []
     for item in (
         choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
@@ -135,7 +138,7 @@ class FeatureReader:
         checks.require_columns(self._roles.feature_names, frame.columns, "feature")
         columns, notes = [], []
         for feature in self._roles.features:
-            series = frame.get_column(feature.name)
+            series = values_of(frame, feature.name)
             columns.append(feature.numbers(series))
             if feature.levels and np.isnan(columns[-1]).sum() > series.null_count():
                 notes.append(self._describe_unseen(feature, series, np.isnan(columns[-1])))

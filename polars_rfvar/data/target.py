@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow.compute as pc
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import text
-from polars_rfvar.data.features import as_numbers, kind_of
+from polars_rfvar.data.features import as_numbers, distinct, kind_of
 
 TASKS = ("regression", "classification", "survival")
 LABEL_DTYPES = {
@@ -45,13 +46,18 @@ class Target:
     def labels(self) -> pl.Series:
         """The classes in the target's dtype."""
         dtype = pl.Enum(self.enum_levels) if self.dtype == "Enum" else LABEL_DTYPES[str(self.dtype)]
-        return pl.Series(self.name, self.classes, dtype=dtype)
+        return pl.Series("class", self.classes, dtype=dtype)
 
     @cached_property
     def label_names(self) -> dict[str, int]:
         """Each class as text, in sorted order, with its position in `classes`."""
         names = self.labels.cast(pl.String)
-        return {names[index]: index for index in self.labels.arg_sort()}
+        keys = self.labels.to_physical().to_list() if self.enum_levels else self.classes
+        return {names[index]: index for index in sorted(range(len(keys)), key=keys.__getitem__)}
+
+    @property
+    def sorted_classes(self) -> list[Any]:
+        return [self.classes[index] for index in self.label_names.values()] if self.classes else []
 
     def find_class(self, label: Any) -> int:
         if not self.classes:
@@ -63,13 +69,13 @@ class Target:
         hint = checks.suggestion(str(label), self.label_names)
         raise ValueError(
             f"label={label!r} is not a class of {self.name!r}.{hint} "
-            f"The classes are {checks.listed(self.labels.sort())}."
+            f"The classes are {checks.listed(self.sorted_classes)}."
         )
 
     def outcomes(self, column: pl.Series) -> Floats:
         """Return a column with no missing values as numbers, times or positions in `classes`."""
         if self.task != "classification":
-            return _quantities(column, self.task)
+            return _quantities(self.name, column, self.task)
         as_text = kind_of(self.labels.dtype) == "category"
         known = self.labels.cast(pl.String) if as_text else self.labels
         if kind_of(column.dtype) != kind_of(known.dtype):
@@ -77,11 +83,11 @@ class Target:
                 f"The target {self.name!r} had dtype {self.dtype} in training, but here it has "
                 f"{column.dtype}. Cast it to match."
             )
-        if as_text or column.dtype == known.dtype:
+        if as_text:
             column = column.cast(known.dtype)
-        else:
+        elif column.dtype != known.dtype:
             column, known = column.cast(pl.Float64), known.cast(pl.Float64)
-        positions = column.replace_strict(known, range(len(known)), default=None)
+        positions = pl.Series(pc.index_in(column.to_arrow(), known.to_arrow()))
         if positions.has_nulls():
             unknown = column.filter(positions.is_null()).unique(maintain_order=True)
             hint = checks.suggestion(str(unknown[0]), self.label_names)
@@ -104,48 +110,48 @@ def choose_task(column: pl.Series, task: str | None, event: str | None) -> str:
     return task or ("classification" if is_label else "regression")
 
 
-def learn_classes(column: pl.Series, task_was_given: bool) -> Target:
+def learn_classes(name: str, column: pl.Series, task_was_given: bool) -> Target:
     """Describe a classifier's target, with its classes in sorted order."""
-    name, dtype = column.name, column.dtype
+    dtype = column.dtype
     if dtype.base_type().__name__ not in LABEL_DTYPES:
         raise TypeError(f"The target {name!r} has dtype {dtype}. Cast it to String to classify it.")
-    labels = column.unique().sort()
+    labels = distinct(column.cast(pl.String) if kind_of(dtype) == "category" else column)
     if dtype == pl.String:
         if not task_was_given:
-            text.refuse_disguised(column, labels, "target")
-        text.warn_of_near_duplicates(labels, "target")
+            text.refuse_disguised(name, labels, len(column), "target")
+        text.warn_of_near_duplicates(name, labels, "target")
     limits.check(len(labels), limits.CLASSES, f"classes in {name!r}", "Merge the rare ones.")
     if len(labels) < 2:
         raise ValueError(
             f"The target {name!r} has only one class, {labels[0]!r}. A classifier needs two."
         )
     if dtype.is_float():
-        _quantities(column, "classification")
+        _quantities(name, column, "classification")
     levels = tuple(dtype.categories) if isinstance(dtype, pl.Enum) else ()
     return Target(name, "classification", None, tuple(labels), dtype.base_type().__name__, levels)
 
 
-def _quantities(column: pl.Series, task: str) -> Floats:
+def _quantities(name: str, column: pl.Series, task: str) -> Floats:
     if kind_of(column.dtype) != "number":
         fix = "Convert it with .dt.total_days() or the like" if column.dtype.is_temporal() else None
         raise TypeError(
-            f"The target {column.name!r} has dtype {column.dtype}, with values such as "
+            f"The target {name!r} has dtype {column.dtype}, with values such as "
             f"{column.head(1).to_list()[0]!r}, but {task} needs numbers. {fix or 'Cast it'}."
         )
     values = as_numbers(column).astype(np.float64) + 0.0  # adding 0 turns -0.0 into 0.0
     largest = np.abs(values).max()
     if largest > limits.TARGET_SIZE:
         found = "an infinite value" if np.isinf(largest) else f"a value past {limits.TARGET_SIZE}"
-        raise ValueError(f"The target {column.name!r} has {found}. Drop or cap those rows.")
+        raise ValueError(f"The target {name!r} has {found}. Drop or cap those rows.")
     if task == "survival" and values.min() < 0:
         raise ValueError(
-            f"The time {column.name!r} has a negative value, {values.min():g}. "
+            f"The time {name!r} has a negative value, {values.min():g}. "
             "Times run from 0; correct or drop those rows."
         )
     return values
 
 
-def read_events(column: pl.Series) -> Floats:
+def read_events(name: str, column: pl.Series) -> Floats:
     """Return 1 where the event happened and 0 where the time is censored."""
     if kind_of(column.dtype) == "number":
         events = as_numbers(column).astype(np.float64)
@@ -153,6 +159,6 @@ def read_events(column: pl.Series) -> Floats:
         if column.is_empty():
             return events
     raise ValueError(
-        f"The event column {column.name!r} must be Boolean or 0/1, but it holds "
+        f"The event column {name!r} must be Boolean or 0/1, but it holds "
         f"{column.head(1).to_list()[0]!r}. Write it as a comparison that is true for an event."
     )

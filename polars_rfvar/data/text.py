@@ -1,59 +1,57 @@
 """Notice text that was meant as something else, before it is taken for categories."""
 
-import polars as pl
+import re
+from collections.abc import Sequence
 
 from polars_rfvar import checks
 
-_NUMBER = r"^\(?[-+−]?\s?[$€£¥]?\s?[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?$"
+_NUMBER = re.compile(
+    r"\(?[-+−]?\s?[$€£¥]?\s?[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?"
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d{1,2}:\d\d.{0,24}"
-_DATE = (
-    rf"(?i)^(([a-z]+,\s)?(\d{{1,4}}[-/.]\s?\d{{1,2}}[-/.]\s?\d{{1,4}}|\d{{1,2}}\.?[-/\s]?{_MONTH}"
-    rf"[-/\s,]*\d{{2,4}}|{_MONTH}\s\d{{1,2}}(st|nd|rd|th)?,?\s\d{{2,4}})([T\s,]+{_CLOCK})?|{_CLOCK})$"
+_DAYS = (
+    r"\d{1,4}[-/.]\s?\d{1,2}[-/.]\s?\d{1,4}",
+    rf"\d{{1,2}}\.?[-/\s]?{_MONTH}[-/\s,]*\d{{2,4}}",
+    rf"{_MONTH}\s\d{{1,2}}(st|nd|rd|th)?,?\s\d{{2,4}}",
 )
-_BLANK = r"(?i)^(|-+|\.|\?|#?n/?a|nan|null|none|missing|#[a-z/0]+[!?])$"
-_FEW_LEVELS = 24
+_DATE = re.compile(rf"([a-z]+,\s)?({'|'.join(_DAYS)})([T\s,]+{_CLOCK})?|{_CLOCK}", re.I)
+_BLANK = re.compile(r"|-+|\.|\?|#?n/?a|nan|null|none|missing|#[a-z/0]+[!?]", re.I)
+_FEW_LEVELS, _SAMPLE, _LONGEST = 24, 1000, 80
 
 
-def refuse_disguised(column: pl.Series, levels: pl.Series, role: str) -> None:
+def refuse_disguised(name: str, levels: Sequence[str], n_values: int, role: str) -> None:
     """Raise if a String column holds numbers or dates. Plain digits in a feature only warn."""
-    values = levels.filter(~levels.str.strip_chars().str.contains(_BLANK))
-    stripped = values.str.strip_chars()
-    is_date, is_number = stripped.str.contains(_DATE), stripped.str.contains(_NUMBER)
-    disguised = values.filter(is_date | is_number)
-    if len(disguised) < max(3, 0.75 * len(values)):
+    untidy = [level for level in levels if not level.isdigit()]
+    texts = {level: level[:_LONGEST].strip() for level in levels[:: len(levels) // _SAMPLE + 1]}
+    texts = {level: text for level, text in texts.items() if not _BLANK.fullmatch(text)}
+    dates = [level for level, text in texts.items() if _DATE.fullmatch(text)]
+    disguised = dates + [v for v, t in texts.items() if _NUMBER.fullmatch(t) and v not in dates]
+    if len(disguised) < max(3, 0.75 * len(texts)):
         return
-    plain = levels.str.contains(r"^\d+$")
-    # A few repeated whole numbers are labels; anything untidy was meant as a quantity.
-    if plain.all() and len(values) <= min(_FEW_LEVELS, column.count() / 2):
-        return
-    odd = levels.filter(~levels.is_in(disguised.implode()))
-    untidy = disguised.filter(~disguised.str.contains(r"^\d+$"))
-    sample = checks.listed([*(untidy if len(untidy) else disguised).head(1), *odd.head(1)])
-    dates = 2 * is_date.sum() > len(disguised)
-    fix = (
-        "Parse it with .str.to_datetime(format)"
-        if dates
-        else "Read it as numbers (see decimal_comma= and null_values= of pl.read_csv) or cast it"
-    )
+    if not untidy and len(levels) <= min(_FEW_LEVELS, n_values / 2):
+        return  # a few repeated whole numbers are labels
+    samples = dict.fromkeys([disguised[0], *untidy[:1]])
+    looks, fix = "numbers", "Cast it, or see decimal_comma= and null_values= of pl.read_csv"
+    if 2 * len(dates) > len(disguised):
+        looks, fix = "dates", "Parse it with .str.to_datetime(format)"
     message = (
-        f"The {role} {column.name!r} is text that looks like {'dates' if dates else 'numbers'}, "
-        f"such as {sample}. {fix}. If its {len(levels):,} values are labels, cast it to "
-        "pl.Categorical (in SQL, an ENUM)."
+        f"The {role} {name!r} is text that looks like {looks}, such as {checks.listed(samples)}. "
+        f"{fix}. If its {len(levels):,} values are labels, cast it to pl.Categorical (in SQL, an "
+        "ENUM)."
     )
-    if role == "feature" and plain.all():  # postcodes and identifiers look like this
-        checks.warn(f"{message} They are used as labels.")
-    else:
+    if untidy or role != "feature":
         raise ValueError(message)
+    checks.warn(f"{message} They are used as labels.")  # postcodes and identifiers look like this
 
 
-def warn_of_near_duplicates(levels: pl.Series, role: str) -> None:
+def warn_of_near_duplicates(name: str, levels: Sequence[str], role: str) -> None:
     """Warn if two labels differ only in case or spaces."""
-    folded = levels.str.replace_all(r"\s", "").str.to_lowercase()
-    if folded.n_unique() < len(folded):
-        alike = levels.filter(folded == folded.filter(folded.is_duplicated())[0])
+    seen: dict[str, str] = {}
+    pairs = ((seen.setdefault(checks.fold(label), label), label) for label in levels)
+    if alike := next((pair for pair in pairs if pair[0] != pair[1]), None):
         checks.warn(
-            f"The {role} {levels.name!r} has labels that differ only in case or spaces, such as "
+            f"The {role} {name!r} has labels that differ only in case or spaces, such as "
             f"{checks.listed(alike)}. They count as different. To merge them, use "
             ".str.strip_chars().str.to_lowercase()."
         )

@@ -76,7 +76,7 @@ def checksum(header: str, stages: Sequence[Columns], n_leaves: Sequence[Any], bi
             if name == "threshold":  # NaN has many spellings
                 values = np.nan_to_num(values, nan=0, posinf=np.inf, neginf=-np.inf)
             digest.update(len(values).to_bytes(8, "little"))
-            digest.update(np.ascontiguousarray(values))
+            digest.update(np.ascontiguousarray(values).data)
     digest.update(bits)
     return digest.hexdigest()
 

@@ -42,7 +42,7 @@ class Ensemble:
 
     @cached_property
     def kerf_weight(self) -> Floats:
-        return self.size * (self.weight if len(self.weight) else 1.0)
+        return self.size * self.weight if len(self.weight) else self.size.astype(np.float64)
 
     def paths(self, trees: slice, codes: Codes) -> Paths:
         """Return the shape of some trees, ready for these rows."""

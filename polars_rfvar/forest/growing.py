@@ -115,13 +115,22 @@ def _fill_leaves(
     )
     if not target.many_classes and data.events is None:
         return trees
-    members = leaf_members(counts, leaves, len(size))
-    step_starts, steps = np.zeros(len(size) + 1, np.int64), np.empty((len(members[1]), 2))
+    starts, members = leaf_members(counts, leaves, len(size))
+    step_starts, steps = np.zeros(len(size) + 1, np.int64), np.empty((len(members), 2))
     if data.events is None:
-        fill.class_shares(*members, data.outcome, data.weight, step_starts, steps)
+        fill.class_shares(starts, members, data.outcome, data.weight, step_starts, steps)
     else:
-        observed = data.outcome, data.events, data.weight, target.horizon or 0.0
-        fill.survival_steps(*members, *observed, step_starts, steps, trees.value)
+        fill.survival_steps(
+            starts,
+            members,
+            data.outcome,
+            data.events,
+            data.weight,
+            target.horizon or 0.0,
+            step_starts,
+            steps,
+            trees.value,
+        )
     return replace(trees, step_starts=step_starts, steps=steps[: step_starts[-1]].copy())
 
 

@@ -48,8 +48,7 @@ class Forest:
     @property
     def classes(self) -> list[Any]:
         """A classifier's labels, sorted; empty for other tasks."""
-        target = self._model.roles.target
-        return target.labels.sort().to_list() if target.classes else []
+        return self._model.roles.target.sorted_classes
 
     @property
     def n_estimators(self) -> int:
@@ -176,6 +175,9 @@ class GroupedForests(Mapping[Any, Forest]):
     def save(self, path: Location, *, storage_options: StorageOptions = None) -> None:
         """Write `to_arrow()` as one Parquet file, for `load_grouped`."""
         files.write(self.to_arrow(), path, storage_options)
+
+    __eq__ = object.__eq__  # by identity, as for a Forest
+    __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return GroupedForests, (self._keys, self._forests)

@@ -25,7 +25,7 @@ def n_planes(settings: Settings) -> int:
 
 @dataclass(frozen=True)
 class Samples:
-    """Inbag counts in binary, a plane a bit. An honest forest's last plane marks who fills leaves."""
+    """Inbag counts, a plane a bit. An honest forest's last plane marks the leaf-filling half."""
 
     bits: Counts  # (trees, planes, bytes)
     n_units: int
@@ -39,7 +39,9 @@ class Samples:
         scheme, n_draws = _SCHEMES.get(settings.sampling, draws.DISJOINT), settings.n_draws(n_units)
         seed = derive(settings.seed, "samples")
         counts = draws.counts_of(scheme, n_draws, settings.group_size, seed, trees, n_units)
-        planes = [counts & (1 << bit) for bit in range(n_planes(settings) - settings.honest)]
+        planes = [
+            counts & np.uint8(1 << bit) for bit in range(n_planes(settings) - settings.honest)
+        ]
         if settings.honest:
             planes.append(np.empty_like(counts))
             seed = derive(settings.seed, "halves")

@@ -1,5 +1,7 @@
 """A model's nodes and inbag counts as tables for people to query."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -10,25 +12,23 @@ from polars_rfvar.forest.columnar import Columns, flatten
 from polars_rfvar.forest.model import Model
 from polars_rfvar.parallel import ranges
 
-NODES = pl.Schema(
-    {
-        "tree": pl.Int32,
-        "stage": pl.Int32,
-        "node": pl.Int32,
-        "is_leaf": pl.Boolean,
-        "feature": pl.String,
-        "threshold": pl.Float64,
-        "right_levels": pl.List(pl.String),
-        "missing_left": pl.Boolean,
-        "left": pl.Int32,
-        "right": pl.Int32,
-        "size": pl.Int32,
-        "weight": pl.Float64,
-        "value": pl.Float64,
-        "classes": pl.List(pl.Struct({"label": pl.String, "share": pl.Float64})),
-        "curve": pl.List(pl.Struct({"time": pl.Float64, "survival": pl.Float64})),
-    }
-)
+NODES: dict[str, Any] = {
+    "tree": pl.Int32,
+    "stage": pl.Int32,
+    "node": pl.Int32,
+    "is_leaf": pl.Boolean,
+    "feature": pl.String,
+    "threshold": pl.Float64,
+    "right_levels": pl.List(pl.String),
+    "missing_left": pl.Boolean,
+    "left": pl.Int32,
+    "right": pl.Int32,
+    "size": pl.Int32,
+    "weight": pl.Float64,
+    "value": pl.Float64,
+    "classes": pl.List(pl.Struct({"label": pl.String, "share": pl.Float64})),
+    "curve": pl.List(pl.Struct({"time": pl.Float64, "survival": pl.Float64})),
+}
 INBAG = pl.Schema({"tree": pl.Int32, "row": pl.Int32, "count": pl.Int32, "fills_leaf": pl.Boolean})
 
 

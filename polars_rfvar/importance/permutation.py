@@ -44,7 +44,7 @@ class Shuffling:
         codes, paths = self.data.codes, self.trees.paths(run, self.data.codes)
         true = self.trees.route(codes, run, self.scored(run))
         leaves = np.repeat(true[:, None], 1 + terms.stop - terms.start, axis=1)
-        scratch = new_scratch(*codes.shape, np.diff(paths.leaf_starts).max())
+        scratch = new_scratch(len(codes), codes.shape[1], np.diff(paths.leaf_starts).max())
         starts, cells = self.groups.starts[terms.start : terms.stop + 1], self.groups.cells[terms]
         groups = self.groups._replace(starts=starts, cells=cells)
         reroute(paths, codes, groups, self.seed, run.start, scratch, new_walkers(), leaves)

@@ -97,7 +97,7 @@ def infinitesimal_jackknife(blocks: CountBlocks, replace: bool) -> QuadraticForm
 def balanced(blocks: CountBlocks, replace: bool) -> QuadraticForm:
     """Zhou, Mentch and Hooker, bias-corrected: the variance of each unit's own trees' mean."""
     drawn, n_trees = _tally(blocks, _times_drawn)
-    total, shape, n = drawn.sum(), (n_trees, len(drawn)), max(np.count_nonzero(drawn), 2)
+    total, shape, n = drawn.sum(), (n_trees, len(drawn)), max(int((drawn > 0).sum()), 2)
     k, one_tree = total / n_trees, n_trees / (n_trees - 1)
     if replace:
         spare = max(total - n, 1)

@@ -21,9 +21,8 @@ def _mean(values: Floats, weights: Floats) -> float:
 
 
 def _regression(y: Floats, estimate: Floats, weights: Floats, target: Target) -> list[float]:
-    scaled = (y - target.centre) / target.unit
-    errors = scaled - estimate
-    mse, total = _mean(errors**2, weights), _mean((scaled - _mean(scaled, weights)) ** 2, weights)
+    errors, offsets = (y - target.centre) / target.unit - estimate, (y - y[0]) / target.unit
+    mse, total = _mean(errors**2, weights), _mean((offsets - _mean(offsets, weights)) ** 2, weights)
     mad, mape = _mean(np.abs(errors), weights), _mean(np.abs(errors * target.unit / y), weights)
     return [1 - mse / total, mse**0.5 * target.unit, mse * target.unit**2, mad * target.unit, mape]
 

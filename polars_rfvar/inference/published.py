@@ -37,7 +37,7 @@ class Spread:
         self.n_groups: Floats | float = float(n_groups)
         if usable is not None:
             groups = usable[: n_groups * group_size].reshape(n_groups, group_size, width)
-            counted = groups.min(axis=1).astype(np.float64)
+            counted = groups.min(axis=1).astype(np.float64, order="C")
             self.n_trees, self.n_groups = usable.sum(axis=0, dtype=np.float64), counted.sum(axis=0)
         self._moments = np.zeros((6, width))
         group_moments(deviations, counted, group_size, self._moments)

@@ -81,7 +81,7 @@ def replicate(
 
 
 def spread_about(replicates: Floats, centre: Floats | None) -> Floats:
-    """The root mean square about `centre` or, without one, the standard deviation. NaN is skipped."""
+    """The root mean square about `centre`, or else the standard deviation. NaN is skipped."""
     known = ~np.isnan(replicates)
     count = known.sum(axis=0)
     with np.errstate(all="ignore"):

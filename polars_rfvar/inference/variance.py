@@ -28,7 +28,8 @@ DESIGNS = {
 # How far a true variance strays from the pooled one, as a share of it.
 _POOLED_STRAY, _NAMED_STRAY = 0.2, 0.4
 # Differences and means cancel much of the trees' own noise, so their ratios are typically larger.
-_CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 2.5, 25.0
+_CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 2.0, 12.0
+_ALLOWANCE = 1.15  # their variances are themselves noisy, which costs coverage
 
 
 def default_method(sampling: str) -> str:
@@ -163,7 +164,7 @@ class Estimator:
         def steady(estimate: Estimate, v: Floats) -> Floats:
             centre = estimate.unbiased - estimate.noise**2 / (typical * v)
             mean = published.positive_mean(centre, estimate.noise, most * v)
-            return np.where(np.isfinite(mean), mean, min(typical, most) * v)
+            return np.where(np.isfinite(mean), _ALLOWANCE * mean, min(typical, most) * v)
 
         return self._variance(outputs, steady)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import kernel
+from polars_rfvar.trees.jit import as_int, kernel
 from polars_rfvar.trees.lanes import LANES, count_bits, lane_bits, load
 from polars_rfvar.trees.pointers import advance, pick, raw
 
@@ -83,5 +83,5 @@ def apply_thresholds(
                     below[i] = block + count_bits(lane_bits(load(keys, block) < values[i]))
             out, categorical = advance(raw(codes), first * width + feature), n_codes[feature] != 0
             for i in range(size):
-                code = np.int64(values[i]) if categorical else below[i] + 1
+                code = as_int(values[i]) if categorical else below[i] + 1
                 out[i * width] = pick(values[i] == values[i], code, 0)

@@ -8,7 +8,7 @@ time: of m cuts among the first j, the number on the jth is binomial(m, 1/j).
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import helper, kernel
+from polars_rfvar.trees.jit import as_int, helper, kernel
 from polars_rfvar.trees.lanes import LANES, load, splat, store
 from polars_rfvar.trees.pointers import Pointer, advance, raw
 
@@ -23,7 +23,7 @@ def _stay_together(x: float, z: float, depth: int, centred: bool, chances: Point
             chances[cuts * LANES] = 1.0 if x != x and z != z else 0.5**cuts
     elif centred:
         cells = float(1 << depth)
-        apart = max(np.int64(np.ceil(x * cells)) - 1, 0) ^ max(np.int64(np.ceil(z * cells)) - 1, 0)
+        apart = max(as_int(np.ceil(x * cells)) - 1, 0) ^ max(as_int(np.ceil(z * cells)) - 1, 0)
         for cuts in range(depth + 1):
             chances[cuts * LANES] = apart >> (depth - cuts) == 0
     else:

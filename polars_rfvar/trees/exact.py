@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import kernel
+from polars_rfvar.trees.jit import as_int, kernel
 from polars_rfvar.trees.pointers import advance, raw
 
 HIGH, LOW = 2.0**26, 2.0**28  # terms near 1 keep 54 bits, and 2**35 of them fit
@@ -29,6 +29,6 @@ def add_exactly(
                     scaled = column[row * width] * raw(factors)[row] * HIGH
                     scaled = scaled if scaled == scaled else 0.0
                     whole = np.rint(scaled)
-                    high += np.int64(whole)
-                    low += np.int64(np.rint((scaled - whole) * LOW))
+                    high += as_int(whole)
+                    low += as_int(np.rint((scaled - whole) * LOW))
                 totals[run, layer, output, 0], totals[run, layer, output, 1] = high, low

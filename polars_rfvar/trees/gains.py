@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_rfvar.trees.jit import helper, inlined
+from polars_rfvar.trees.jit import as_int, helper, inlined
 from polars_rfvar.trees.lanes import LANES, Vector, convert, load, reinterpret, splat, store, where
 from polars_rfvar.trees.response import Totals
 from polars_rfvar.trees.sums import Cuts, sum_left
@@ -85,8 +85,8 @@ def class_gains(
         store(batch.right_purity, cell, 0)
     purity = splat(0, np.float32)
     for index in range(totals.n_classes):
-        first = np.int64(response.class_starts[index])
-        stop = np.int64(response.class_starts[index + 1])
+        first = as_int(response.class_starts[index])
+        stop = as_int(response.class_starts[index + 1])
         sum_left(problem, node, response.weights, first, stop, cuts, batch, levels)
         class_weight = 0 if problem.weighted else stop - first
         for i in range(first, stop if problem.weighted else first):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.trees import streams
-from polars_rfvar.trees.jit import helper, inlined, kernel
+from polars_rfvar.trees.jit import as_int, helper, inlined, kernel
 from polars_rfvar.trees.lanes import LANES, gather, lane_numbers, load, splat, store, where
 from polars_rfvar.trees.pointers import Pointer, advance, pick, raw
 from polars_rfvar.trees.search import Choice, choose_blindly, choose_split, no_split
@@ -134,7 +134,7 @@ def grow_trees(
             split = advance(out.splits, slot)
             split[RULE] = choice.feature << FEATURE_SHIFT | choice.missing_right
             split[CUT] = choice.cut
-            n_codes, n_left = np.int64(task.n_codes[choice.feature]), choice.n_left
+            n_codes, n_left = as_int(task.n_codes[choice.feature]), choice.n_left
             if n_codes:
                 chosen = work.levels.chosen
                 n_words = store_set(split, chosen, choice.cut, n_codes, out.sets, n_words)

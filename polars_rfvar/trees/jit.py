@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event, types
+import numpy as np
+from numba.core import event
+from numba.core.types.misc import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # `int` would not widen
 
 # Numba checks only a kernel's own file for changes, not its callees' files, so the name of each
 # cache entry carries a digest of the whole package.
@@ -35,7 +38,7 @@ def helper(function: Function, *, inline: bool = False) -> Function:
     # Left alone, Numba compiles a further copy for each constant that is passed in.
     resolve = compiled.get_call_template
     compiled.get_call_template = lambda args, keywords: resolve(
-        tuple(map(types.unliteral, args)), keywords
+        tuple(map(unliteral, args)), keywords
     )
     return compiled
 

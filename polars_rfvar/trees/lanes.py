@@ -304,16 +304,16 @@ def gather_records(_: Any, pointer: Any, indices: Any) -> Any:
             joined = ir.VectorType(cgutils.int32_t, size)(list(range(size)))
             return builder.shuffle_vector(read(lanes[:half]), read(lanes[half:]), joined)
 
-        def weave(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+        def weave(pair: list[Any], pattern: tuple[int, ...]) -> Any:
             places = (quarter + place for quarter in range(0, LANES, 4) for place in pattern)
-            return builder.shuffle_vector(first, second, _indices(places))
+            return builder.shuffle_vector(*pair, _indices(places))
 
         # Four 4 x 4 transposes, side by side.
         rows = [read(range(first, LANES, 4)) for first in range(4)]
         columns = []
         for low in (0, 2):
-            pairs = [weave(*rows[i : i + 2], (low, 16 + low, low + 1, 17 + low)) for i in (0, 2)]
-            columns += [weave(*pairs, (half, half + 1, 16 + half, 17 + half)) for half in (0, 2)]
+            pairs = [weave(rows[i : i + 2], (low, 16 + low, low + 1, 17 + low)) for i in (0, 2)]
+            columns += [weave(pairs, (half, half + 1, 16 + half, 17 + half)) for half in (0, 2)]
         return context.make_tuple(builder, fields, columns)
 
     return fields(pointer, indices), emit

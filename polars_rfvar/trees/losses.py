@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import kernel
+from polars_rfvar.trees.jit import as_int, kernel
 from polars_rfvar.trees.pointers import advance, raw
 
 Floats = NDArray[np.float64]
@@ -67,7 +67,7 @@ def concordance(
             sums[place] = 0
         later, pairs, discordant, added = 0.0, 0.0, 0.0, n_rows
         for row in range(n_rows - 1, -1, -1):
-            if rank[row] < 0 or np.int64(times[row]) & 1:
+            if rank[row] < 0 or as_int(times[row]) & 1:
                 continue
             while times[added - 1] > times[row]:  # a Fenwick tree of the rows that outlived it
                 added -= 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import inlined, kernel
+from polars_rfvar.trees.jit import as_int, inlined, kernel
 from polars_rfvar.trees.pointers import Pointer, advance, raw
 
 Floats = NDArray[np.float64]
@@ -92,7 +92,7 @@ def read_steps(
                     while step < stop and pairs[2 * step] <= times[index]:
                         step, term = step + 1, weight * pairs[2 * step + 1]
                 else:
-                    output = np.int64(pairs[2 * (step + index)])
+                    output = as_int(pairs[2 * (step + index)])
                     term = weight * pairs[2 * (step + index) + 1]
                 total[output] += term
                 if out.keep_trees:

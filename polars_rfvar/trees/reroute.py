@@ -45,10 +45,10 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(n_rows: int, n_features: int, n_leaves: int) -> Scratch:
-    sizes = [n_rows * n_features, n_features, *[n_leaves + 2] * 4, *[n_rows + 1] * 5]
-    arrays = [np.empty(size, np.int32) for size in sizes]
-    restart = np.full(n_rows, -1, np.int32)
-    return Scratch(np.empty(1, np.uint64), *arrays, restart, np.empty(n_rows + 1, np.int32))
+    sizes = [n_rows * n_features, n_features, *[n_leaves + 2] * 4, *[n_rows + 1] * 7]
+    scratch = Scratch(np.empty(1, np.uint64), *(np.empty(size, np.int32) for size in sizes))
+    scratch.restart[:] = -1
+    return scratch
 
 
 @helper

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_rfvar.trees.jit import helper, inlined
+from polars_rfvar.trees.jit import as_int, helper, inlined
 from polars_rfvar.trees.lanes import (
     LANES,
     convert,
@@ -67,17 +67,17 @@ def _logrank_scores(node: Node, weighted: bool, response: Response) -> None:
     """Score each row by its event less the node's Nelson-Aalen hazard up to its time."""
     at_risk, events = 0.0, 0.0
     for i in range(node.size - 1, -1, -1):
-        code = np.int64(node.target[i])
+        code = as_int(node.target[i])
         weight = response.row_weights[i] if weighted else 1.0
         at_risk += weight
         events += weight * (~code & 1)
-        first_of_time = i == 0 or np.int64(node.target[i - 1]) >> 1 != code >> 1
+        first_of_time = i == 0 or as_int(node.target[i - 1]) >> 1 != code >> 1
         response.scores[i] = events / at_risk * first_of_time
         events *= not first_of_time
     hazard = 0.0
     for i in range(node.size):
         hazard += response.scores[i]
-        response.scores[i] = (~np.int64(node.target[i]) & 1) - hazard
+        response.scores[i] = (~as_int(node.target[i]) & 1) - hazard
 
 
 @helper

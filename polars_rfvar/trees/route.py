@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import helper, inlined, kernel
+from polars_rfvar.trees.jit import as_int, helper, inlined, kernel
 from polars_rfvar.trees.lanes import (
     LANES,
     gather,
@@ -61,7 +61,7 @@ def _fetch_splits(paths: Paths, walkers: Walkers, count: int) -> None:
     store(walkers.nodes, count, 0)  # the last vector's spare lanes must point somewhere
     store(walkers.offsets, count, 0)
     for i in range(count if paths.cold else 0):
-        prefetch(paths.splits, np.int64(walkers.nodes[i]) * WIDTH)
+        prefetch(paths.splits, as_int(walkers.nodes[i]) * WIDTH)
     for i in range(0, count, LANES):
         rule, cut, left, right = gather_records(paths.splits, advance(walkers.nodes, i))
         fetched = advance(walkers.fetched, 5 * i)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_rfvar.trees.gains import class_gains, squared_error_gains
-from polars_rfvar.trees.jit import helper, inlined
+from polars_rfvar.trees.jit import as_int, helper, inlined
 from polars_rfvar.trees.keys import fit_buckets, gather_keys, highest_key, order_levels
 from polars_rfvar.trees.lanes import (
     LANES,
@@ -106,9 +106,9 @@ def _last_of_gap(batch: Batch, lane: int, cut: int, key: int, size: int, cuts: C
             nearest = where(keys > key, min(keys, nearest), nearest)
         return lane_min(where(lane_numbers() == lane, nearest, ABOVE_ALL + 1)) - 1
     last, counts = cut, advance(batch.counts, lane)
-    while last + 1 < cuts.count and counts[(last + 1) * LANES] == counts[cut * LANES]:
+    while last + 1 < cuts.size and counts[(last + 1) * LANES] == counts[cut * LANES]:
         last += 1
-    return highest_key(batch, lane, last, cuts.count)
+    return highest_key(batch, lane, last, cuts.size)
 
 
 @inlined
@@ -126,24 +126,24 @@ def _best_of_batch(size: int, totals: Totals, cuts: Cuts, work: Workspace, best:
     top = np.float64(lane_max(gains))
     if top < 0 or top <= best.gain:
         return best
-    lane = np.int64(lane_min(where(gains == top, lane_numbers(), LANES)))
+    lane = as_int(lane_min(where(gains == top, lane_numbers(), LANES)))
     store(batch.slots, 0, places)
-    cut = np.int64(batch.slots[lane])
-    feature, n_left = np.int64(batch.features[lane]), np.int64(batch.counts[cut * LANES + lane])
-    missing_right = np.int64(cut >= cuts.count)
-    cut -= missing_right * cuts.count
+    cut = as_int(batch.slots[lane])
+    feature, n_left = as_int(batch.features[lane]), as_int(batch.counts[cut * LANES + lane])
+    missing_right = as_int(cut >= cuts.size)
+    cut -= missing_right * cuts.size
     if size <= EXACT_ROWS:
-        key = np.int64(batch.keys[cut * LANES + lane])
+        key = as_int(batch.keys[cut * LANES + lane])
     else:
-        key = highest_key(batch, lane, cut, cuts.count)
+        key = highest_key(batch, lane, cut, cuts.size)
     if levels.n_present[lane]:
         # The smaller side goes right, so that levels absent from the node join the larger.
         count = _choose_levels(levels, lane, key, 2 * n_left < size)
         return Choice(top, feature, count, 0, max(n_left, size - n_left))
     if key == 0:  # missing against present
         return Choice(top, feature, ABOVE_ALL, 1, size - n_left)
-    if batch.counts[lane] == batch.counts[(cuts.with_copies - cuts.count) * LANES + lane]:
-        missing_right = np.int64(2 * n_left < size)  # none here to learn from: join the larger
+    if batch.counts[lane] == batch.counts[(cuts.with_copies - cuts.size) * LANES + lane]:
+        missing_right = as_int(2 * n_left < size)  # none here to learn from: join the larger
     # Cutting anywhere in the gap makes the forest interpolate across it.
     last = _last_of_gap(batch, lane, cut, key, size, cuts)
     key = last if last == ABOVE_ALL else key + below(work.stream, last - key + 1)

@@ -14,7 +14,7 @@ empty: a mask, then slots that hold `level + 1`.
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import helper, inlined, kernel
+from polars_rfvar.trees.jit import as_int, helper, inlined, kernel
 from polars_rfvar.trees.lanes import (
     Vector,
     gather,
@@ -114,7 +114,7 @@ def pack_sets(
     used = 0
     for index in range(len(splits)):
         split = advance(raw(splits), index * WIDTH)
-        size = np.int64(n_codes[split[RULE] >> FEATURE_SHIFT])
+        size = as_int(n_codes[split[RULE] >> FEATURE_SHIFT])
         if size:
             members, count = advance(raw(levels), starts[index]), starts[index + 1] - starts[index]
             used = store_set(split, members, count, size, raw(sets), used)

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import inlined, kernel
+from polars_rfvar.trees.jit import as_int, inlined, kernel
 from polars_rfvar.trees.pointers import Pointer, raw
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -34,7 +34,7 @@ def start(stream: Pointer, seed: int, index: int) -> None:
 def below(stream: Pointer, bound: int) -> int:
     """Draw an integer from [0, bound), for a bound under 2**27."""
     stream[0] += _GOLDEN
-    return np.int64(((mix(stream[0]) >> np.uint64(27)) * np.uint64(bound)) >> np.uint64(37))
+    return as_int(((mix(stream[0]) >> np.uint64(27)) * np.uint64(bound)) >> np.uint64(37))
 
 
 @inlined

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_rfvar.trees.jit import helper, inlined
+from polars_rfvar.trees.jit import as_int, helper, inlined
 from polars_rfvar.trees.keys import assign_slots, gather_keys
 from polars_rfvar.trees.lanes import LANES, Vector, convert, load, splat, store, where
 from polars_rfvar.trees.pointers import Pointer, advance
@@ -29,7 +29,7 @@ _COUNT_BITS = 7
 class Cuts(NamedTuple):
     """The cuts on offer. Each has missing values on its left; a second copy has them right."""
 
-    count: int
+    size: int
     with_copies: int
     n_lanes: int
 
@@ -45,7 +45,7 @@ def _compare_pairs(batch: Batch, values: Pointer, first: int, stop: int, cuts: C
     keys, packed, zero = batch.keys, batch.slots, splat(0, np.int32)
     for i in range(first, stop, LANES):
         store(packed, i, (load(values, i) << _COUNT_BITS) + 1)
-    for cut in range(0, cuts.count, 4):
+    for cut in range(0, cuts.size, 4):
         key0, key1 = load(keys, cut * LANES), load(keys, (cut + 1) * LANES)
         key2, key3 = load(keys, (cut + 2) * LANES), load(keys, (cut + 3) * LANES)
         sum0, sum1, sum2, sum3 = zero, zero, zero, zero
@@ -59,11 +59,11 @@ def _compare_pairs(batch: Batch, values: Pointer, first: int, stop: int, cuts: C
         _record(batch, cut + 1, sum1)
         _record(batch, cut + 2, sum2)
         _record(batch, cut + 3, sum3)
-    if cuts.with_copies > cuts.count:
+    if cuts.with_copies > cuts.size:
         missing = zero
         for i in range(first, stop):
             missing = where(load(keys, i * LANES) == 0, missing + packed[i], missing)
-        _record(batch, cuts.count, missing)
+        _record(batch, cuts.size, missing)
 
 
 @inlined
@@ -72,7 +72,7 @@ def _add_rows(batch: Batch, values: Pointer, size: int, n_lanes: int) -> None:
     for lane in range(0, n_lanes, 2):
         slots = advance(batch.slots, lane)
         for i in range(size):
-            packed = (np.int64(values[i]) << 32) + 1
+            packed = (as_int(values[i]) << 32) + 1
             histogram[slots[i * LANES]] += packed
             histogram[slots[i * LANES + 1]] += packed
 
@@ -80,14 +80,14 @@ def _add_rows(batch: Batch, values: Pointer, size: int, n_lanes: int) -> None:
 @inlined
 def _accumulate(batch: Batch, cuts: Cuts) -> None:
     packed = splat(0, np.int64)
-    for spare in range(SPARE_BUCKETS if cuts.with_copies > cuts.count else 0):
-        packed += load(batch.histogram, (cuts.count + spare) * LANES)
-    for cell in range(0, cuts.count * LANES, LANES):
+    for spare in range(SPARE_BUCKETS if cuts.with_copies > cuts.size else 0):
+        packed += load(batch.histogram, (cuts.size + spare) * LANES)
+    for cell in range(0, cuts.size * LANES, LANES):
         packed += load(batch.histogram, cell)
         store(batch.sums, cell, convert(convert(packed >> 32, np.int32), np.float32))
         store(batch.counts, cell, convert(packed, np.int32))
-    store(batch.sums, cuts.count * LANES, load(batch.sums, 0))
-    store(batch.counts, cuts.count * LANES, load(batch.counts, 0))
+    store(batch.sums, cuts.size * LANES, load(batch.sums, 0))
+    store(batch.counts, cuts.size * LANES, load(batch.counts, 0))
 
 
 @helper
@@ -105,19 +105,19 @@ def sum_left(
     if node.size <= EXACT_ROWS:
         _compare_pairs(batch, values, first, stop, cuts)
     else:
-        for cell in range(0, min(cuts.with_copies, cuts.count + SPARE_BUCKETS) * LANES, LANES):
+        for cell in range(0, min(cuts.with_copies, cuts.size + SPARE_BUCKETS) * LANES, LANES):
             store(batch.histogram, cell, 0)
         resident = node.size <= RESIDENT_ROWS
         for start in range(first, stop, CHUNK_ROWS):
             size = min(CHUNK_ROWS, stop - start)
             if not resident:
                 gather_keys(problem, advance(node.rows, start), 1, size, batch, levels)
-            assign_slots(batch, start if resident else 0, size, cuts.count)
+            assign_slots(batch, start if resident else 0, size, cuts.size)
             _add_rows(batch, advance(values, start), size, cuts.n_lanes)
         _accumulate(batch, cuts)
     # Either route left the missing values' own sum and count in the first copy.
-    copies = cuts.count * LANES
+    copies = cuts.size * LANES
     missing_sum, missing_count = load(batch.sums, copies), load(batch.counts, copies)
-    for cell in range(0, (cuts.with_copies - cuts.count) * LANES, LANES):
+    for cell in range(0, (cuts.with_copies - cuts.size) * LANES, LANES):
         store(batch.sums, copies + cell, load(batch.sums, cell) - missing_sum)
         store(batch.counts, copies + cell, load(batch.counts, cell) - missing_count)

@@ -9,7 +9,7 @@ import polars as pl
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import table
-from polars_rfvar.data.features import Feature
+from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.variance import Estimator
@@ -157,15 +157,15 @@ def partial_dependence(
         raise ValueError(f"{feature!r} is not one of the forest's features.{hint}")
     refuse_clashes([feature], list(averager.schema), "")
     if isinstance(grid, int):
-        column = table.collect(frame, [feature]).to_series()
+        column = values_of(table.collect(frame, [feature]), feature)
         values = _default_grid(features[feature], column, checks.integer("grid", grid, 2, 10_000))
     else:
-        values = pl.Series(feature, grid, strict=False)
+        values = pl.Series("values", grid, strict=False)
     if values.is_empty():
         raise ValueError(f"There is no value of {feature!r} for the grid. Pass some with grid=.")
     settings = (pl.lit(values[i : i + 1]).first().alias(feature) for i in range(len(values)))
     means = [average_by(averager, frame.with_columns(value), None, weights) for value in settings]
-    return pl.concat(means).insert_column(0, values)
+    return pl.concat(means).insert_column(0, values.alias(feature))
 
 
 def covariance(

@@ -16,7 +16,7 @@ from polars_rfvar.parallel import ranges, workers_for
 from polars_rfvar.verbs.rowwise import AnyFrame
 
 
-def _table(rows: list[dict[str, object]], task: str) -> pl.DataFrame:
+def _table(rows: list[metrics.Measures], task: str) -> pl.DataFrame:
     return pl.DataFrame(rows, schema_overrides=dict.fromkeys(metrics.NAMES[task], pl.Float64))
 
 

@@ -23,7 +23,7 @@ def fit_with(
     roles, rows = labelled.learn_roles(frame, target, features, *(options[name] for name in ROLES))
     n_clusters = None
     if roles.cluster is not None:
-        n_clusters = int(labelled.read_clusters(rows.frame.get_column(roles.cluster)).max()) + 1
+        n_clusters = int(labelled.read_clusters(rows.frame, roles.cluster).max()) + 1
     settings = resolve(
         options, roles.target.task, rows.frame.height, n_clusters, len(roles.features)
     )

@@ -174,7 +174,7 @@ def predict_quantiles(
     """Add `quantile_<q>`: quantiles of the training targets under the row's forest weights."""
     model, workers = model_of(forest), workers_for(n_jobs)
     scorer = QuantileScorer(model, lambda: index, quantiles, unseen, workers)
-    index = training_index(model, train, "mean", workers)
+    index: LeafIndex = training_index(model, train, "mean", workers)
     return attach(frame, scorer, prefix)
 
 

@@ -85,7 +85,7 @@ def resample(
     rows, conf_level = table.eager(frame), checks.level(conf_level)
     clusters = None
     if cluster is not None and rows.height:
-        clusters = labelled.read_clusters(table.collect(rows, [cluster], "cluster").to_series())
+        clusters = labelled.read_clusters(table.collect(rows, [cluster], "cluster"), cluster)
     n_units = rows.height if clusters is None else int(clusters.max()) + 1
     size = n_units // 2
     if subsample_size is not None:

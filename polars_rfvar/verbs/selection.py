@@ -119,7 +119,8 @@ class Selection:
         difference: bool = False,
     ) -> list[pl.Series]:
         """Return `estimate`, or the four columns, for each pick in the target's units."""
-        unit, (low, high), columns = self.quantity.unit, self.bounds, {}
+        unit, (low, high) = self.quantity.unit, self.bounds
+        columns: dict[str, Floats] = {}
         origin, bounds = (
             (0, (low - high, high - low)) if difference else (self.quantity.centre, (low, high))
         )

@@ -78,14 +78,14 @@ class Averager(ErrorPredictor):
         return self.show(np.concatenate(parts, axis=1), difference)
 
 
-def scaled_weights(column: pl.Series, largest: float) -> Floats:
+def scaled_weights(batch: pl.DataFrame, name: str, largest: float) -> Floats:
     """Bring weights to at most 1, by a power of two so that nothing is rounded."""
-    return np.ldexp(labelled.read_weights(column), -np.frexp(largest)[1])
+    return np.ldexp(labelled.read_weights(batch, name), -np.frexp(largest)[1])
 
 
 def _largest_weight(frame: AnyFrame, weights: str) -> float:
     largest = max(
-        (labelled.read_weights(b.to_series()).max() for b in batches(frame, [weights]) if len(b)),
+        (labelled.read_weights(b, weights).max() for b in batches(frame, [weights]) if len(b)),
         default=1,
     )
     labelled.require_some_weight(weights, largest)
@@ -120,7 +120,7 @@ def average_by(
         if len(numbers) > len(totals):
             totals.resize((len(numbers), *totals.shape[1:]), refcheck=False)
         row_weights = (
-            np.ones(batch.height) if weights is None else scaled_weights(batch[weights], largest)
+            np.ones(batch.height) if weights is None else scaled_weights(batch, weights, largest)
         )
         for present, part in averager.add_up(batch, groups, row_weights):
             totals[present] += part

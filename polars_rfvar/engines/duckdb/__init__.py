@@ -1,40 +1,48 @@
 """The DuckDB adapter: Python functions behind the macros in `sql/`."""
 
-import contextlib
-import weakref
+import uuid
 from collections.abc import Mapping
 from importlib.resources import files
 from types import MappingProxyType
 
 import duckdb
+from duckdb.func import FunctionNullHandling, PythonUDFType
 
 from polars_rfvar.engines.duckdb.database import Database
 from polars_rfvar.engines.duckdb.functions import Functions
 from polars_rfvar.forest.public import Forest, model_of
 
 _MACRO_FILES = ("calls.sql", "models.sql", "scoring.sql", "averages.sql")
-# Functions belong to a database, which keeps its entry here alive and can say which one it is.
-_databases: weakref.WeakValueDictionary[str, Database] = weakref.WeakValueDictionary()
+# DuckDB keeps calling a function after the connection that added it is gone, without holding a
+# reference to it. These are small: they find their forests by key.
+_kept_alive: list[object] = []
 
 
-def _database_of(con: duckdb.DuckDBPyConnection) -> Database:
-    if con.sql("FROM duckdb_functions() WHERE function_name = '_rf_database'").fetchall():
-        return _databases[con.sql("SELECT _rf_database(true)").fetchall()[0][0]]
-    database = Database()
-    for name, function in Functions(database).table().items():
-        with contextlib.suppress(duckdb.Error):  # a rollback leaves the name on the connection
-            con.remove_function(name)
+def _create_functions(con: duckdb.DuckDBPyConnection, key: str) -> None:
+    functions = Functions(key).table()
+    _kept_alive.append(functions)
+    for name, function in functions.items():
         con.create_function(
             name,
             function.call,
             None,
             duckdb.sqltype(function.returns),
-            type="arrow",  # type: ignore[call-overload]
-            null_handling="special",
+            type=PythonUDFType.ARROW,
+            null_handling=FunctionNullHandling.SPECIAL,
             side_effects=function.volatile,
         )
-    _databases[database.key] = database
-    return database
+
+
+def _database_key(con: duckdb.DuckDBPyConnection) -> str:
+    """Functions belong to a database, which all its connections share, so it can be asked."""
+    if con.sql("FROM duckdb_functions() WHERE function_name = '_rf_database'").fetchall():
+        return con.sql("SELECT _rf_database(true)").fetchall()[0][0]
+    key = uuid.uuid4().hex
+    try:
+        _create_functions(con, key)
+    except duckdb.NotImplementedException:  # a rollback undid them, but left their names taken
+        _create_functions(con.cursor(), key)
+    return key
 
 
 def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> Mapping[str, Forest]:
@@ -44,7 +52,7 @@ def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> M
         raise TypeError("forests must map names to forests, as in {'price': forest}.")
     for forest in forests.values():
         model_of(forest)
-    database = _database_of(con)
+    database = Database.opened_by(con, _database_key(con))
     script = "\n".join(
         files("polars_rfvar.sql").joinpath(n).read_text("utf-8") for n in _MACRO_FILES
     )
@@ -53,7 +61,6 @@ def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> M
     in_memory = "database_name = current_database() AND type = 'duckdb' AND path IS NULL"
     if con.sql(f"FROM duckdb_databases() WHERE {in_memory} AND NOT readonly").fetchall():
         con.execute(script.replace("CREATE MACRO", "CREATE OR REPLACE MACRO"))
-    database.connections.add(con)
     for name, forest in forests.items():
         database.add(name, forest)
     return MappingProxyType(database.forests)

@@ -19,7 +19,7 @@ from polars_rfvar.verbs import evaluating, fitting, importances, kernels
 from polars_rfvar.verbs.selection import FOUR_COLUMNS
 
 _ROLES = ("target", "event", "weights", "cluster")
-_MODELS = {
+_MODELS: dict[str, Any] = {
     **dict.fromkeys(["name", "task", "target"], pl.String),
     "features": pl.List(pl.String),
     "n_estimators": pl.Int64,
@@ -104,7 +104,8 @@ def _load(database: Database, name: str, rows: pa.Array, options: dict[str, Any]
             stored = stored.filter(pc.equal(stored["name"], wanted))
         elif len(names) > 1 or "name" in options:
             raise ValueError(
-                f"No stored forest is named {wanted!r}. Pick one of {checks.listed(names)} with name :=."
+                f"No stored forest is named {wanted!r}. "
+                f"Pick one of {checks.listed(names)} with name :=."
             )
     return Forest.from_arrow(stored)
 

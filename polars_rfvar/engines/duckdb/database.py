@@ -2,7 +2,6 @@
 
 import glob
 import json
-import uuid
 import weakref
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -44,13 +43,25 @@ def _scorer(forest: Forest, indexes: dict[Forest, LeafIndex], verb: str, text: s
     return QuantileScorer(model_of(forest), lambda: indexes[forest], quantiles, unseen, workers)
 
 
+_users: weakref.WeakKeyDictionary[Any, "Database"] = weakref.WeakKeyDictionary()
+_by_key: weakref.WeakValueDictionary[str, "Database"] = weakref.WeakValueDictionary()
+
+
 class Database:
+    """It lasts as long as some connection that was passed to `register`."""
+
+    @classmethod
+    def opened_by(cls, con: duckdb.DuckDBPyConnection, key: str) -> "Database":
+        _users[con] = _by_key.setdefault(key, cls())
+        return _users[con]
+
+    @classmethod
+    def find(cls, key: str) -> "Database":
+        return _by_key.get(key) or cls()
+
     def __init__(self) -> None:
-        self.key = uuid.uuid4().hex
         self.forests: dict[str, Forest] = {}
         self.indexes: dict[Forest, LeafIndex] = {}
-        # Held weakly, or the database could never close.
-        self.connections: weakref.WeakSet[duckdb.DuckDBPyConnection] = weakref.WeakSet()
         self._scorers: dict[str, Callable[[str, str], Any]] = {}
 
     def add(self, name: str, forest: Forest) -> None:
@@ -63,7 +74,7 @@ class Database:
         if name not in self.forests:
             raise ValueError(
                 f"There is no forest named {name!r}.{checks.suggestion(str(name), self.forests)} "
-                f"Add it with rf_fit, rf_load or register. Known: {checks.listed(self.forests) or 'none'}."
+                "rf_models() lists them; rf_fit, rf_load and register add them."
             )
         return self.forests[name]
 
@@ -79,7 +90,7 @@ class Database:
             raise ValueError(
                 "rf_save writes local files. Use COPY (FROM rf_export(...)) TO the URI."
             )
-        for con in list(self.connections):
+        for con in [con for con, database in list(_users.items()) if database is self]:
             try:
                 cursor = con.cursor()
             except duckdb.ConnectionException:  # closed

@@ -23,7 +23,7 @@ from polars_rfvar.verbs.totals import scaled_weights
 
 _CLASS = "predicted_class"
 _PACKED = "STRUCT(numbers DOUBLE[], label VARCHAR)"  # any scorer's columns, in one type
-_SCALARS = {
+_SCALARS: dict[str, tuple[str, dict[str, Any]]] = {
     "_rf_predict": ("predict", dict.fromkeys(["estimate"], pl.Float64)),
     "_rf_predict_class": ("predict", {_CLASS: pl.String}),
     "_rf_predict_se": ("predict_se", dict.fromkeys(FOUR_COLUMNS, pl.Float64)),
@@ -77,8 +77,12 @@ def _keys(options: dict[str, Any]) -> list[str]:
 
 
 class Functions:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    @property
+    def database(self) -> Database:
+        return Database.find(self.key)
 
     def reads(self, verb: str, name: str, text: str, column: str) -> bool:
         """Whether an input column must cross into Python. Refuses one that an output would hide."""
@@ -170,7 +174,7 @@ class Functions:
         row_weights = np.ones(len(keys))
         if weights is not None:
             labelled.require_some_weight(weights, largest[0].as_py())
-            row_weights = scaled_weights(frame.get_column(weights), largest[0].as_py())
+            row_weights = scaled_weights(frame, weights, largest[0].as_py())
         groups = pc.dictionary_encode(single(keys)).indices.to_numpy()  # in order of first row
         totals = np.zeros((groups.max() + 1, *averager.totals_shape), np.int64)
         for present, part in averager.add_up(frame, groups, row_weights):
@@ -219,5 +223,5 @@ class Functions:
             "_rf_nodes": self._view(views.nodes, views.NODES),
             "_rf_inbag": self._view(views.inbag, views.INBAG),
             "_rf_export": self._view(arrow.to_table, pl.Schema(arrow.SCHEMA)),
-            "_rf_database": _each(lambda _: self.database.key, "VARCHAR"),
+            "_rf_database": _each(lambda _: self.key, "VARCHAR"),
         }

@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from polars_rfvar import checks
+
 ALWAYS_THERE = "__rf_one"
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
@@ -90,7 +92,12 @@ def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame
     if names is not None:
         by_fold = {folded(name): array for name, array in arrays.items()}
         matched = {name: arrays.get(name, by_fold.get(folded(name))) for name in names}
-        arrays = {name: array for name, array in matched.items() if array is not None}
+        found = {name: array for name, array in matched.items() if array is not None}
+        # If one is absent, its near misses stay, for the verb's error to name.
+        near = {checks.fold(name) for name in matched.keys() - found.keys()}
+        arrays = {
+            name: a for name, a in arrays.items() if near and checks.fold(name) in near
+        } | found
     return pl.DataFrame([pl.Series(name, _readable(array)) for name, array in arrays.items()])
 
 

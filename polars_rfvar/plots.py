@@ -1,0 +1,126 @@
+"""Altair charts of the verbs' results. They need the `plot` extra.
+
+Columns are renamed before they reach a chart, since Vega reads dots, brackets and quotes in a
+name as syntax. Users' names appear only as titles.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polars_rfvar import checks, extras
+from polars_rfvar.data import table
+
+if TYPE_CHECKING:
+    from altair import Chart, LayerChart
+
+alt = extras.require("altair", "plot")
+_MOST_MARKS = 2000
+_BLUE, _GREY = "#2a6f97", "#8d99ae"
+_BAND = {"estimate": "estimate", "low": "conf_low", "high": "conf_high"}
+
+
+def _fields(frame: Any, **sources: str) -> pl.DataFrame:
+    """Return some columns under plain names."""
+    rows = table.collect(frame, list(dict.fromkeys(sources.values())), "plotted")
+    fields = pl.DataFrame([rows.get_column(source).alias(name) for name, source in sources.items()])
+    return fields.cast({pl.Decimal: pl.Float64})
+
+
+def _free(title: str) -> dict[str, Any]:
+    return {"title": title, "scale": alt.Scale(zero=False)}
+
+
+def importance(result: pl.DataFrame, top: int = 25) -> "LayerChart":
+    """The largest terms of `importance` or `importance_ci`. Grey intervals include 0."""
+    has_interval = "conf_low" in table.names_of(result)
+    rows = _fields(result, term="term", **(_BAND if has_interval else {"estimate": "estimate"}))
+    if not has_interval:
+        rows = rows.with_columns(low=0.0, high="estimate")
+    rows = rows.sort("estimate", descending=True, nulls_last=True).head(
+        checks.integer("top", top, 1)
+    )
+    clear = alt.datum.low > 0 if has_interval else alt.datum.estimate > 0
+    base = alt.Chart(rows, width=420).encode(
+        y=alt.Y("term:N", sort=None, title=None),
+        color=alt.condition(clear, alt.value(_BLUE), alt.value(_GREY)),
+        tooltip=rows.columns,
+    )
+    bars = base.mark_rule(strokeWidth=2).encode(
+        x=alt.X("low:Q", title="Importance", axis=alt.Axis(tickCount=5)), x2="high:Q"
+    )
+    return bars + base.mark_point(filled=True, size=60, opacity=1).encode(x="estimate:Q")
+
+
+def estimates(result: pl.DataFrame, against: str, *, prefix: str = "") -> "LayerChart":
+    """`predict_se` or `predict_interval` against observed or true values, for up to 2,000 rows."""
+    kind = "conf" if f"{prefix}conf_low" in table.names_of(result) else "pred"
+    ends = {end: f"{prefix}{kind}_{end}" for end in ("low", "high")}
+    rows = _fields(result, actual=against, estimate=f"{prefix}estimate", **ends).drop_nulls()
+    base = alt.Chart(rows.sample(min(rows.height, _MOST_MARKS), seed=0), width=380, height=380)
+    base = base.encode(x=alt.X("actual:Q", **_free(against)))
+    bars = base.mark_rule(color=_BLUE, opacity=0.35).encode(
+        y=alt.Y("low:Q", **_free("Estimate")), y2="high:Q"
+    )
+    dots = base.mark_circle(color=_BLUE, size=18).encode(y="estimate:Q", tooltip=rows.columns)
+    return base.mark_line(color=_GREY, strokeDash=[4, 4]).encode(y="actual:Q") + bars + dots
+
+
+def partial_dependence(result: pl.DataFrame) -> "LayerChart":
+    """The result of `partial_dependence`, for one output, with its band."""
+    feature = table.names_of(result)[0]
+    rows = _fields(result, value=feature, **_BAND)
+    dtype = rows.schema["value"]
+    if dtype in (pl.Duration, pl.Time):  # Vega has no type for these
+        rows, dtype = rows.with_columns(pl.col("value").dt.to_string()), pl.String()
+    base, low = alt.Chart(rows, width=420), alt.Y("low:Q", **_free("Mean prediction"))
+    if dtype.is_numeric() or dtype.is_temporal():
+        base = base.encode(
+            x=alt.X("value:Q" if dtype.is_numeric() else "value:T", **_free(feature))
+        )
+        band, middle = base.mark_area(color=_BLUE, opacity=0.2), base.mark_line(color=_BLUE)
+    else:
+        base = base.encode(
+            x=alt.X("value:N", title=feature, sort=None, axis=alt.Axis(labelAngle=-30))
+        )
+        band, middle = (
+            base.mark_rule(color=_BLUE, strokeWidth=2),
+            base.mark_circle(color=_BLUE, size=60),
+        )
+    return band.encode(y=low, y2="high:Q") + middle.encode(y="estimate:Q")
+
+
+def error_curve(result: pl.DataFrame, measure: str | None = None) -> "Chart":
+    """The result of `error_curve`: out-of-bag error by the number of trees."""
+    usual = (name for name in ("rmse", "brier_score", "c_index") if name in table.names_of(result))
+    measure = measure or next(usual, "rmse")
+    chart = alt.Chart(_fields(result, trees="n_estimators", error=measure), width=420)
+    return chart.mark_line(color=_BLUE).encode(
+        x=alt.X("trees:Q", title="Trees", scale=alt.Scale(type="log", nice=False)),
+        y=alt.Y("error:Q", **_free(f"Out-of-bag {measure}")),
+    )
+
+
+def survival(result: pl.DataFrame, by: str | None = None, *, prefix: str = "") -> "LayerChart":
+    """A curve and its band for each row of `predict_se` or `average` with `times=`."""
+    stem, names = f"{prefix}conf_low_", table.names_of(result)
+    times = [name.removeprefix(stem) for name in names if name.startswith(stem)]
+    if not times or not 0 < len(result) * len(times) <= _MOST_MARKS:
+        raise ValueError("Pass a few rows from predict_se or average, called with times=[...].")
+    row = pl.int_range(len(result), eager=True)
+    labels = (row if by is None else _fields(result, label=by).to_series()).cast(pl.String)
+    rows = pl.concat(
+        _fields(
+            result, **{name: f"{prefix}{source}_{time}" for name, source in _BAND.items()}
+        ).with_columns(time=float(time), label=labels, row=row)
+        for time in times
+    )
+    base = alt.Chart(rows, width=420).encode(
+        x=alt.X("time:Q", title="Time"),
+        color=alt.Color("label:N", title=by or "Row", legend=alt.Legend(symbolOpacity=1)),
+        detail="row:N",
+    )
+    low = alt.Y("low:Q", title="Chance of survival", scale=alt.Scale(domain=[0, 1]))
+    return base.mark_area(opacity=0.2).encode(y=low, y2="high:Q") + base.mark_line().encode(
+        y="estimate:Q"
+    )

@@ -1,0 +1,77 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import settings
+
+import polars_rfvar as rfv
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+def numeric(n_rows, seed=0, n_features=4):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n_rows, n_features))
+    frame = pl.DataFrame(x, schema=[f"x{j}" for j in range(n_features)], orient="row")
+    return frame.with_columns(y=2 * pl.col("x0") + pl.col("x1") + rng.normal(size=n_rows))
+
+
+def mixed(n_rows, seed=0):
+    """Numbers, nulls, a category and a Boolean."""
+    rng = np.random.default_rng(seed + 1000)
+    colour = pl.Series(rng.choice(["red", "green", "blue", "grey"], n_rows))
+    return numeric(n_rows, seed).with_columns(
+        pl.when(pl.Series(rng.random(n_rows) > 0.2)).then("x1"),
+        pl.col("y") + 2 * (colour == "green").cast(int),
+        colour=colour,
+        flag=rng.random(n_rows) < 0.5,
+    )
+
+
+def as_task(frame, task):
+    """Return the frame with `y` turned into the task's target, and the options to fit it."""
+    y = pl.col("y")
+    if task == "two classes":
+        return frame.with_columns(y=y > 0), {}
+    if task == "three classes":
+        return frame.with_columns(y=pl.format("class {}", (y > -1).cast(int) + (y > 2))), {}
+    if task == "survival":
+        event = pl.int_range(pl.len()) % 4 > 0
+        return frame.with_columns(y=(-y / 3).exp(), event=event), {"event": "event"}
+    return frame, {}
+
+
+ONE_OUTPUT = {
+    "regression": {},
+    "two classes": {"label": True},
+    "three classes": {"label": "class 1"},
+    "survival": {"time": 1.0},
+}
+
+
+@pytest.fixture(scope="session")
+def train():
+    return mixed(400)
+
+
+@pytest.fixture(scope="session")
+def new():
+    return mixed(150, seed=1)
+
+
+@pytest.fixture(scope="session")
+def forest(train):
+    return rfv.fit(train, "y", n_estimators=100)
+
+
+@pytest.fixture(scope="session", params=ONE_OUTPUT)
+def case(request, train, new):
+    """For each task: training rows, new rows, a forest, and the options that pick one output."""
+    rows, options = as_task(train, request.param)
+    fitted = rfv.fit(rows, "y", n_estimators=60, **options)
+    return rows, as_task(new, request.param)[0], fitted, ONE_OUTPUT[request.param]
+
+
+def same(first, second):
+    """Equal bit for bit."""
+    return first.schema == second.schema and first.equals(second)

@@ -1,0 +1,151 @@
+"""Naive formulas, written from the definitions and using only a forest's public tables."""
+
+import itertools
+import math
+
+import numpy as np
+import polars as pl
+
+
+def leaves_reached(forest, frame):
+    """Return each tree's leaf, as a row of `nodes`, for each row of the frame."""
+    trees = pl.DataFrame(forest.nodes).filter(stage=0).partition_by("tree")
+    found = []
+    for nodes in (tree.to_dicts() for tree in trees):
+        found.append([])
+        for row in frame.iter_rows(named=True):
+            node = nodes[0]
+            while not node["is_leaf"]:
+                value = row[node["feature"]]
+                if value is None:
+                    left = node["missing_left"]
+                elif node["right_levels"] is not None:
+                    left = value not in node["right_levels"]
+                else:
+                    left = value <= node["threshold"]
+                node = nodes[node["left"] if left else node["right"]]
+            found[-1].append(node)
+    return found
+
+
+def leaf_field(forest, frame, field="value"):
+    return np.array(
+        [[leaf[field] for leaf in tree] for tree in leaves_reached(forest, frame)], float
+    )
+
+
+def inbag_counts(forest, n_rows):
+    drawn, counts = pl.DataFrame(forest.inbag), np.zeros((forest.n_estimators, n_rows))
+    counts[drawn["tree"], drawn["row"]] = drawn["count"]
+    return counts
+
+
+def impurity(y, weight, criterion):
+    """Total weight times impurity."""
+    if criterion == "squared_error":
+        return (weight * (y - np.average(y, weights=weight)) ** 2).sum()
+    shares = np.array([weight[y == label].sum() for label in np.unique(y)]) / weight.sum()
+    return weight.sum() * (
+        1 - shares @ shares if criterion == "gini" else -shares @ np.log2(shares)
+    )
+
+
+def fall(y, weight, left, criterion):
+    parts = (impurity(y[side], weight[side], criterion) for side in (left, ~left))
+    return impurity(y, weight, criterion) - sum(parts)
+
+
+def best_fall(x, y, weight, criterion, least):
+    """Try every cut of every feature, with missing values on either side."""
+    sides = (
+        (column <= cut) | (np.isnan(column) & missing_left)
+        for column in x.T
+        for cut in column
+        for missing_left in (False, True)
+    )
+    allowed = (left for left in sides if least <= left.sum() <= len(y) - least)
+    return max((fall(y, weight, left, criterion) for left in allowed), default=None)
+
+
+def jackknife(t, counts):
+    e, n_trees = t - t.mean(), len(t)
+    left_out = [column == 0 for column in counts.T if (column == 0).any()]
+    terms = [e[out].mean() ** 2 - e.var() * (1 / out.sum() - 1 / n_trees) for out in left_out]
+    return (len(terms) - 1) / len(terms) * sum(terms)
+
+
+def infinitesimal_jackknife(t, counts):
+    factor = 1 if counts.max() > 1 else (1 - counts.mean()) ** -2
+    covariances = (t - t.mean()) @ counts / len(t)
+    return factor * (covariances @ covariances - t.var() * counts.var(axis=0).sum() / len(t))
+
+
+def balanced(t, counts):
+    (n_trees, n), drawn, k = counts.shape, counts.sum(axis=0), counts[0].sum()
+    means, one_tree, total = t @ counts / drawn, t.var(ddof=1), counts.sum()
+    if counts.max() == 1:
+        shared = n * (n - 1) / (n - k) ** 2 * (means.var(ddof=1) - (n - k) / k / n_trees * one_tree)
+    else:
+        within = (counts * (t[:, None] - means) ** 2).sum() / (total - n)
+        shared = (drawn @ (means - t.mean()) ** 2 - (n - 1) * within) / (
+            total - drawn @ drawn / total
+        )
+    return k**2 / n * shared + one_tree / n_trees
+
+
+def matched(t, counts, size):
+    return t.reshape(-1, size).var(axis=1, ddof=1).mean() - t.var()
+
+
+def mentch_hooker(t, counts, size):
+    k, n = counts[0].sum(), counts.shape[1]
+    return k**2 / n * t.reshape(-1, size).mean(axis=1).var(ddof=1) + t.var(ddof=1) / len(t)
+
+
+def little_bags(t, counts, size):
+    groups = t.reshape(-1, size)
+    between, within = groups.mean(axis=1).var(), groups.var(axis=1, ddof=1).mean() / size
+    noise = max(between, within) * math.sqrt(2 / len(groups))
+    z = (between - within) / noise
+    return noise * (
+        z + math.exp(-z * z / 2) / math.sqrt(2 * math.pi) / (math.erfc(-z / 2**0.5) / 2)
+    )
+
+
+def nelson_aalen(times, events, at, weights=None):
+    weights = np.ones(len(times)) if weights is None else weights
+    failures = np.unique(times[events & (times <= at)])
+    return sum(weights[events & (times == t)].sum() / weights[times >= t].sum() for t in failures)
+
+
+def c_index(times, events, survival):
+    scores = [
+        (survival[i] < survival[j]) + (survival[i] == survival[j]) / 2
+        for i, j in itertools.permutations(range(len(times)), 2)
+        if events[i] and (times[i] < times[j] or (times[i] == times[j] and not events[j]))
+    ]
+    return np.mean(scores)
+
+
+def infinite_kernel(x, z, depth, kernel):
+    """Sum over every way to share the cuts among the features."""
+
+    def together(cuts, a, b):
+        if kernel == "centered":
+            return max(1, math.ceil(2**cuts * a)) == max(1, math.ceil(2**cuts * b))
+        gap = abs(a - b)
+        return (
+            1 - gap * sum((-math.log(gap)) ** r / math.factorial(r) for r in range(cuts))
+            if gap
+            else 1
+        )
+
+    return sum(
+        math.factorial(depth)
+        / len(x) ** depth
+        * math.prod(
+            together(*item) / math.factorial(item[0]) for item in zip(cuts, x, z, strict=True)
+        )
+        for cuts in itertools.product(range(depth + 1), repeat=len(x))
+        if sum(cuts) == depth
+    )
