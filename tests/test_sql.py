@@ -53,8 +53,8 @@ def test_every_task_equals_polars_bit_for_bit(case):
         "FROM rf_importance('m', 'train', groups := {'g': ['x0', 'x1']})": rows.rf.importance(
             forest, groups={"g": ["x0", "x1"]}
         ),
-        "FROM rf_importance_ci('m', 'train', n_resamples := 3, replicates := true)": rows.rf.importance_ci(
-            forest, n_resamples=3, replicates=True
+        "FROM rf_importance_ci('m', 'train', n_resamples := 3, replicates := true)": (
+            rows.rf.importance_ci(forest, n_resamples=3, replicates=True)
         ),
         "FROM rf_evaluate('m', 'listings')": new.rf.evaluate(forest),
         "FROM rf_summary('m')": forest.summary(),

@@ -57,7 +57,7 @@ def flatten(trees: Ensemble, grid: Grid) -> Columns:
         "size": trees.size,
         "value": trees.value,
         "weight": trees.weight,
-        "noise": trees.noise.astype(np.float32),
+        "noise": trees.noise,
         "n_steps": np.diff(trees.step_starts).astype(np.int32),
         "step_key": np.ascontiguousarray(trees.steps[:, 0]),
         "step_value": np.ascontiguousarray(trees.steps[:, 1]),
@@ -104,7 +104,7 @@ def assemble(columns: Columns, cuts: Codes, n_leaves: Offsets, n_codes: Codes) -
         size=np.array(columns["size"]),
         value=np.array(columns["value"]),
         weight=np.array(columns["weight"]),
-        noise=columns["noise"].astype(np.float64),
+        noise=np.array(columns["noise"]),
         step_starts=offsets_of(columns["n_steps"]),
         steps=np.column_stack([columns["step_key"], columns["step_value"]]),
     )

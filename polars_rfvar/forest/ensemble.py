@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_rfvar import limits
 from polars_rfvar.arrays import Codes, Counts, Floats, Offsets, offsets_of
@@ -32,7 +33,7 @@ class Ensemble:
     size: Codes  # the draws that fill each leaf
     value: Floats  # their mean, their share of the second of two classes, or their mean survival
     weight: Floats  # their mean weight, and 0 if there are none; empty if it is always 1
-    noise: Floats  # their mean out-of-bag error, in the target's `unit`
+    noise: NDArray[np.float32]  # their mean out-of-bag error, in the target's `unit`
     step_starts: Offsets
     steps: Floats  # (steps, 2): a class and its share, or a time and the survival after it
 

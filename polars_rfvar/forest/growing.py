@@ -76,7 +76,7 @@ def _grow_splits(
         size=np.empty(0, np.int32),
         value=_NOTHING,
         weight=_NOTHING,
-        noise=_NOTHING,
+        noise=np.empty(0, np.float32),
         step_starts=np.zeros(1, np.int64),
         steps=np.empty((0, 2)),
     )

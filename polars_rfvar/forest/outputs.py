@@ -13,7 +13,7 @@ from polars_rfvar.trees.readout import Sums, read_steps, read_values
 
 _CELLS_A_BLOCK = 2**22
 _MOST_ROWS_A_BLOCK = 16_384
-_NO_NOISE = np.empty(0)
+_NO_NOISE = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)

@@ -50,13 +50,13 @@ def _with_noise(model: Model, data: Dataset, residuals: Floats, workers: Workers
     """Store in each leaf the mean absolute out-of-bag residual of its rows."""
     trees, errors, known = model.stages[0], np.abs(residuals), ~np.isnan(residuals)
     errors[~known] = errors[known].mean() if known.any() else 0
-    noise = np.empty(len(trees.size))
+    noise = np.empty(len(trees.size), np.float32)
 
     def fill(run: slice) -> None:
         counts = data.by_row(model.samples.filling(run))
         starts = trees.leaf_starts[run.start : run.stop + 1]
         means = leaf_means(data, counts, trees.route(data.codes, run, counts), starts, errors)[2]
-        noise[starts[0] : starts[-1]] = means.astype(np.float32)  # as it is saved
+        noise[starts[0] : starts[-1]] = means
 
     list(workers.map(fill, tree_runs(data, model.settings, workers), "Local errors"))
     return replace(trees, noise=noise)

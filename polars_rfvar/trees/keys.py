@@ -1,12 +1,11 @@
 """Lay a node's rows out for the split search: a vector a row, a candidate feature a lane.
 
-An ordered feature's key is its code. A categorical feature's key follows the mean response of
-its level in the node, since the best set of levels is a cut in that order.
+An ordered feature's key is its code, and a categorical feature's comes from `levels`.
 """
 
 import numpy as np
 
-from polars_rfvar.trees.jit import helper, inlined
+from polars_rfvar.trees.jit import inlined
 from polars_rfvar.trees.lanes import (
     LANES,
     convert,
@@ -21,74 +20,20 @@ from polars_rfvar.trees.lanes import (
 )
 from polars_rfvar.trees.pointers import Pointer, advance, prefetch
 from polars_rfvar.trees.splits import ABOVE_ALL
-from polars_rfvar.trees.streams import below
 from polars_rfvar.trees.workspace import (
     CHUNK_ROWS,
-    RANDOM,
     SPARE_BUCKETS,
     Batch,
     Levels,
-    Node,
     Problem,
-    Response,
-    Workspace,
 )
 
-_FARTHEST = 512.0  # level means beyond this many typical deviations share a key
 _LOOKAHEAD = 2 * LANES  # within the padding of `workspace.aligned`
 
 
 @inlined
-def _total_levels(
-    problem: Problem, node: Node, feature: int, response: Response, totals: Pointer, listed: Pointer
-) -> int:
-    """Add up each level, and list the levels or, if that is shorter, each row's level."""
-    column, n_codes = advance(problem.codes, feature), problem.n_codes[feature]
-    by_row = node.size < n_codes
-    for i in range(node.size):
-        level = column[node.rows[i] * problem.n_features]
-        totals[level] += (response.values[i] << 32) + (
-            response.weights[i] if problem.weighted else 1
-        )
-        listed[i * by_row] = level
-    count = node.size * by_row
-    for level in range(0 if by_row else n_codes):
-        listed[count] = level
-        count += totals[level] != 0
-    return count
-
-
-@helper
-def order_levels(problem: Problem, node: Node, lane: int, scale: float, work: Workspace) -> None:
-    """Give each level in the node a key. `scale` makes a typical mean response 1."""
-    levels, response, feature = work.levels, work.response, work.batch.features[lane]
-    listed, keys = (
-        advance(levels.listed, lane * levels.stride),
-        advance(levels.keys, lane * levels.stride),
-    )
-    count = _total_levels(problem, node, feature, response, levels.totals, listed)
-    shares = 0.0
-    for index in range(count):
-        total = levels.totals[listed[index]]
-        share = 1 / (total & 0xFFFFFFFF)
-        mean = min(max((total >> 32) * share * scale, -_FARTHEST), _FARTHEST)
-        keys[listed[index]] = 1 + np.int32((mean + _FARTHEST) * (2**29 / _FARTHEST))
-        shares += share * (response.weights[index] if problem.weighted else 1)
-    for index in range(count):
-        levels.totals[listed[index]] = 0
-        if problem.splitter == RANDOM:
-            keys[listed[index]] = 1 + below(work.stream, 2**20)
-    levels.n_listed[lane] = count
-    levels.n_present[lane] = (
-        np.int32(shares + 0.5) if node.size < problem.n_codes[feature] else count
-    )
-
-
-@inlined
-def gather_keys(
-    problem: Problem, rows: Pointer, step: int, size: int, batch: Batch, levels: Levels
-) -> None:
-    """Fill `batch.keys` from `size` rows, `step` apart."""
+def gather_codes(problem: Problem, rows: Pointer, step: int, size: int, batch: Batch) -> None:
+    """Fill `batch.keys` with the codes of `size` rows, `step` apart."""
     width, keys = problem.n_features, batch.keys
     # One load and one shuffle serve all the candidates within 16 columns of each other. Each pass
     # over the rows takes two such windows.
@@ -113,12 +58,16 @@ def gather_keys(
             store(keys, i * LANES, where(served, codes, load(keys, i * LANES)))
         wanted = where(served, splat(unused, np.int32), wanted)
         first = lane_min(wanted)
-    if problem.any_categorical:
-        for lane in range(LANES):
-            if levels.n_listed[lane]:
-                level_keys = advance(levels.keys, lane * levels.stride)
-                for cell in range(lane, size * LANES, LANES):
-                    keys[cell] = level_keys[keys[cell]]
+
+
+@inlined
+def key_levels(problem: Problem, size: int, batch: Batch, levels: Levels) -> None:
+    """Replace the gathered codes of categorical features with their levels' keys."""
+    for lane in range(LANES if problem.any_categorical else 0):
+        if levels.n_listed[lane]:
+            level_keys = advance(levels.keys, lane * levels.stride)
+            for cell in range(lane, size * LANES, LANES):
+                batch.keys[cell] = level_keys[batch.keys[cell]]
 
 
 @inlined

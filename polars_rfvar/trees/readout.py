@@ -33,7 +33,7 @@ def read_values(
     values: Floats,
     centre: float,
     scale: float,
-    noise: Floats,
+    noise: NDArray[np.float32],
     weights: Floats,
     uneven: bool,
     sums: Sums,

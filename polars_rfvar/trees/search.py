@@ -6,7 +6,7 @@ import numpy as np
 
 from polars_rfvar.trees.gains import class_gains, squared_error_gains
 from polars_rfvar.trees.jit import as_int, helper, inlined
-from polars_rfvar.trees.keys import fit_buckets, gather_keys, highest_key, order_levels
+from polars_rfvar.trees.keys import fit_buckets, gather_codes, highest_key, key_levels
 from polars_rfvar.trees.lanes import (
     LANES,
     convert,
@@ -18,6 +18,7 @@ from polars_rfvar.trees.lanes import (
     store,
     where,
 )
+from polars_rfvar.trees.levels import choose_levels, order_levels
 from polars_rfvar.trees.pointers import Pointer, advance
 from polars_rfvar.trees.response import Totals, prepare_response, sum_budget
 from polars_rfvar.trees.splits import ABOVE_ALL, CUT, FEATURE_SHIFT, RIGHT, RULE, WIDTH
@@ -30,7 +31,6 @@ from polars_rfvar.trees.workspace import (
     RANDOM,
     RESIDENT_ROWS,
     Batch,
-    Levels,
     Node,
     Problem,
     Workspace,
@@ -85,17 +85,6 @@ def _keep_random_cuts(batch: Batch, cuts: Cuts, n_kept: int, stream: Pointer) ->
             batch.gains[cells[index]] = -1
 
 
-@helper
-def _choose_levels(levels: Levels, lane: int, key: int, low_side: bool) -> int:
-    """List in `levels.chosen` the levels on one side of `key`, perhaps with repeats."""
-    base, count = lane * levels.stride, 0
-    for index in range(levels.n_listed[lane]):
-        level = levels.listed[base + index]
-        levels.chosen[count] = level
-        count += (levels.keys[base + level] <= key) == low_side
-    return count
-
-
 @inlined
 def _last_of_gap(batch: Batch, lane: int, cut: int, key: int, size: int, cuts: Cuts) -> int:
     """Return the highest key that divides the node's rows as `key` does."""
@@ -138,7 +127,7 @@ def _best_of_batch(size: int, totals: Totals, cuts: Cuts, work: Workspace, best:
         key = highest_key(batch, lane, cut, cuts.size)
     if levels.n_present[lane]:
         # The smaller side goes right, so that levels absent from the node join the larger.
-        count = _choose_levels(levels, lane, key, 2 * n_left < size)
+        count = choose_levels(levels, lane, key, 2 * n_left < size)
         return Choice(top, feature, count, 0, max(n_left, size - n_left))
     if key == 0:  # missing against present
         return Choice(top, feature, ABOVE_ALL, 1, size - n_left)
@@ -156,12 +145,14 @@ def _lay_out(problem: Problem, node: Node, totals: Totals, n_lanes: int, work: W
     batch, levels, size = work.batch, work.levels, node.size
     store(levels.n_present, 0, 0)
     store(levels.n_listed, 0, 0)
-    for lane in range(n_lanes if problem.any_categorical else 0):
-        if problem.n_codes[batch.features[lane]]:
-            order_levels(problem, node, lane, totals.weight / sum_budget(size), work)
-    step = 1 if size <= RESIDENT_ROWS else size // (RESIDENT_ROWS // 2)
-    n_gathered = size if size <= RESIDENT_ROWS else RESIDENT_ROWS // 2
-    gather_keys(problem, node.rows, step, n_gathered, batch, levels)
+    resident = size <= RESIDENT_ROWS
+    n_gathered = size if resident else RESIDENT_ROWS // 2
+    gather_codes(problem, node.rows, size // n_gathered, n_gathered, batch)
+    if problem.any_categorical:
+        order_levels(problem, node, n_lanes, totals.weight / sum_budget(size), work)
+        if not resident:  # ordering the levels used the buffer
+            gather_codes(problem, node.rows, size // n_gathered, n_gathered, batch)
+        key_levels(problem, n_gathered, batch, levels)
     count = size
     if size > EXACT_ROWS:
         count = min(MAX_BUCKETS, 40 + size // 8)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_rfvar.trees.jit import as_int, helper, inlined
-from polars_rfvar.trees.keys import assign_slots, gather_keys
+from polars_rfvar.trees.keys import assign_slots, gather_codes, key_levels
 from polars_rfvar.trees.lanes import LANES, Vector, convert, load, splat, store, where
 from polars_rfvar.trees.pointers import Pointer, advance
 from polars_rfvar.trees.workspace import (
@@ -111,7 +111,8 @@ def sum_left(
         for start in range(first, stop, CHUNK_ROWS):
             size = min(CHUNK_ROWS, stop - start)
             if not resident:
-                gather_keys(problem, advance(node.rows, start), 1, size, batch, levels)
+                gather_codes(problem, advance(node.rows, start), 1, size, batch)
+                key_levels(problem, size, batch, levels)
             assign_slots(batch, start if resident else 0, size, cuts.size)
             _add_rows(batch, advance(values, start), size, cuts.n_lanes)
         _accumulate(batch, cuts)

@@ -84,7 +84,7 @@ class Levels(NamedTuple):
     """For each lane with a categorical feature, the levels in the node and their keys."""
 
     stride: int
-    totals: Pointer  # int64 a level; all zero between uses
+    totals: Pointer  # (lanes, stride): sum << 32 | weight; all zero between uses
     keys: Pointer  # (lanes, stride)
     listed: Pointer  # (lanes, stride), perhaps with repeats
     n_listed: Pointer
@@ -148,7 +148,7 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
         ),
         levels=Levels(
             stride=stride,
-            totals=np.zeros(stride, np.int64),
+            totals=np.zeros(LANES * stride, np.int64),
             keys=np.empty(LANES * stride, np.int32),
             n_listed=aligned(LANES, np.int32),
             listed=np.empty(LANES * stride, np.int32),
