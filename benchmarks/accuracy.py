@@ -65,6 +65,40 @@ def tables(args):
     row("Geometric mean", "", "", "", "", np.exp(np.mean(np.log(ratios))))
 
 
+RANGER_SURVIVAL = """
+library(ranger)
+error <- function(seed) ranger(survival::Surv(time, status) ~ ., rows, seed = seed)$prediction.error
+result <- data.frame(c_index = 1 - mean(sapply(1:5, error)))
+"""
+SRC_BOSTON = """
+fit <- randomForestSRC::rfsrc(y ~ ., rows, ntree = 1000, mtry = 13, nodesize = 5)
+result <- data.frame(mse = fit$err.rate[1000])
+"""
+
+
+def known_results(args):
+    veteran = pl.read_parquet(f"{args.data}/veteran.parquet")
+    fits = pl.concat(rfv.fit(veteran, "time", event="status", seed=s).summary() for s in range(5))
+    header("Out of bag", "Ours", "Peer")
+    row(
+        "veteran, C-index",
+        fits["c_index"].mean(),
+        f"ranger {in_r(RANGER_SURVIVAL, rows=veteran).item():.3f}",
+    )
+    boston = read_table(args.data, "boston")
+    # randomForestSRC's nodesize of 5 splits nodes of 10 or more rows.
+    forest = rfv.fit(
+        boston, "y", max_features=13, min_samples_split=10, n_estimators=1000, sampling="subsample"
+    )
+    top = rfv.importance(boston, forest).sort("estimate", descending=True)["term"][:2]
+    theirs = in_r(SRC_BOSTON, rows=boston).item()
+    row(
+        f"Boston, MSE; on top: {', '.join(top)}",
+        forest.summary()["mse"][0],
+        f"randomForestSRC {theirs:.3f}",
+    )
+
+
 if __name__ == "__main__":
     data, rows = (str, None, "a folder of Parquet tables"), (int, 100_000, "the most rows a table")
-    harness.run(__doc__, [tables], data=data, rows=rows)
+    harness.run(__doc__, [tables, known_results], data=data, rows=rows)

@@ -50,7 +50,7 @@ def verbs(args):
         ("predict", few, lambda t: t.rf.predict(forest), "rf_predict('m', 't')"),
         (
             "predict_se",
-            (*few, 1_000_000),
+            few,
             lambda t: t.rf.predict_se(forest),
             "rf_predict_se('m', 't')",
         ),
@@ -99,11 +99,17 @@ def verbs(args):
 
 
 def filters(args):
-    header("SQL over 1,000,000 rows", "Time")
-    con = connect(t=friedman(1_000_000, seed=1))
-    for condition in "true", "x20 < 0.01":
-        query = f"SELECT sum(conf_low) FROM rf_predict_se('m', 't') WHERE {condition}"
-        row(f"WHERE {condition}", duration(timed(lambda: con.sql(query).fetchall())[0]))
+    header("predict_se, 1,000,000 rows", "Eager", "SQL", "SQL keeping 1%")
+    rows = friedman(1_000_000, seed=1)
+    con, query = connect(t=rows), "SELECT sum(conf_low) FROM rf_predict_se('m', 't') WHERE x20 < {}"
+    forests = {"1,400": fitted()[1], "9,000": rfv.fit(friedman(50_000), "y")}
+    for leaves, forest in forests.items():
+        rfv.register(con, {"m": forest})
+        in_sql = [
+            timed(lambda: con.sql(query.format(share)).fetchall(), 6)[0] for share in (1, 0.01)
+        ]
+        eager = timed(lambda: rows.rf.predict_se(forest), 6)[0]
+        row(f"about {leaves} leaves a tree", *map(duration, (eager, *in_sql)))
 
 
 def threads(args):
@@ -136,7 +142,8 @@ for index in range(100):
     start = time.perf_counter()
     row[index].rf.predict_se(forest)
     times.append(time.perf_counter() - start)
-print(f"file {{os.path.getsize('large.parquet') / 1e6:.0f}} MB; one row {{sorted(times)[50] * 1e3:.2f}} ms")
+print(f"file {{os.path.getsize('large.parquet') / 1e6:.0f}} MB;")
+print(f"one row {{sorted(times)[50] * 1e3:.2f}} ms")
 """
 
 

@@ -1,9 +1,10 @@
 """Run tasks on threads, in order, with a progress bar for long work."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -12,6 +13,14 @@ from polars_rfvar import checks
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+
+class _ThreadState(threading.local):
+    # Set when the caller has gone, as after Ctrl-C. A long task then stops at its next step.
+    abandoned = threading.Event()
+
+
+_this_thread = _ThreadState()
 
 
 @cache
@@ -56,18 +65,27 @@ class Workers:
 
     def _run(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         if self.n_threads == 1 or len(tasks) <= 1:
-            yield from map(function, tasks)
+            for task in tasks:
+                if _this_thread.abandoned.is_set():
+                    raise CancelledError
+                yield function(task)
             return
-        # A short queue bounds the memory of waiting results, and lets Ctrl-C stop the rest.
-        pending: deque[Future[Result]] = deque()
+        abandoned = threading.Event()
+
+        def run(task: Task) -> Result:
+            _this_thread.abandoned = abandoned
+            return function(task)
+
+        pending: deque[Future[Result]] = deque()  # short, to bound the memory of waiting results
         try:
             for task in tasks:
-                pending.append(_pool(self.n_threads).submit(function, task))
+                pending.append(_pool(self.n_threads).submit(run, task))
                 if len(pending) > 2 * self.n_threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
+            abandoned.set()
             for future in pending:
                 future.cancel()
 

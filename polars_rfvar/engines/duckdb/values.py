@@ -19,11 +19,8 @@ _SQL_TYPES = {
     "Float32": "FLOAT",
     "Float64": "DOUBLE",
     "Binary": "BLOB",
-    **{
-        f"{sign}Int{bits}": f"{sign}INT{bits // 8 if not sign else bits}"
-        for sign in ("", "U")
-        for bits in (8, 16, 32, 64)
-    },
+    **{"Int8": "TINYINT", "Int16": "SMALLINT", "Int32": "INTEGER", "Int64": "BIGINT"},
+    **{"UInt8": "UTINYINT", "UInt16": "USMALLINT", "UInt32": "UINTEGER", "UInt64": "UBIGINT"},
 }
 
 
