@@ -54,6 +54,11 @@ def smooth(rng, n):
     return table(x, truth, truth + (0.2 + 0.4 * np.abs(x[:, 2])) * rng.normal(size=n))
 
 
+def one_feature(rng, n):
+    x = rng.normal(size=(n, 1))
+    return table(x, x[:, 0], x[:, 0] + rng.normal(size=n))
+
+
 SIMULATED = [
     Design("linear", linear, 600, 10),
     Design("friedman", friedman, 1000, 4),

@@ -65,7 +65,7 @@ def default(args):
         for name in (["diamonds", "california"] if args.data else [])
         for n_rows in (300, 1000, 5000)
     ]
-    for design in SIMULATED + real:
+    for design in [*SIMULATED, Design("one feature", designs.one_feature, 300), *real]:
         row(design.name, design.n_rows, *scores(study(design, args.sets)))
 
 
@@ -111,7 +111,7 @@ def methods(args):
 
 def trees(args):
     header("Trees", *COLUMNS)
-    for count in 100, 500, 2000, 8000:
+    for count in 100, 500, 2000:
         found = [scores(study(design, args.sets, n_estimators=count)) for design in MAIN]
         row(count, *np.mean(found, axis=0))
 

@@ -52,7 +52,7 @@ def require_columns(wanted: Iterable[str], present: Collection[str], role: str) 
             hint = " It has one column: was the file read with the right separator?"
         raise ValueError(
             f"The frame lacks the {role} column {listed(absent)}.{hint} "
-            f"Its columns are {listed(present) or 'none'}."
+            f"Columns seen: {listed(present) or 'none'}."
         )
 
 

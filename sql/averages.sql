@@ -6,8 +6,8 @@ WITH __rf_input AS NOT MATERIALIZED (
     SELECT *, 1 AS __rf_one FROM query_table(_rf_source(tbl))
 ), __rf_chunks AS NOT MATERIALIZED (
     SELECT __rf_key, _rf_add_up(model, options, __rf_key::VARCHAR, (
-        SELECT max(COLUMNS(lambda __rf_name:
-            lower(__rf_name) = lower(coalesce(weights, '__rf_one')))::DOUBLE)
+        SELECT max(_rf_weights(options, struct_pack(*COLUMNS(lambda __rf_name:
+            lower(__rf_name) IN ('__rf_one', lower(weights))))))
         FROM __rf_input WHERE weights IS NOT NULL), __rf_row) AS __rf_totals
     FROM (
         SELECT struct_pack(*COLUMNS(lambda __rf_name: _rf_is_key(options, __rf_name))) AS __rf_key,

@@ -273,3 +273,11 @@ def test_rows_that_are_never_out_of_bag_are_counted(train):
 def test_evaluating_on_training_rows_warns(train, forest):
     with pytest.warns(UserWarning, match="training rows"):
         train.rf.evaluate(forest)
+
+
+def test_training_rows_are_noticed_even_where_rows_repeat_by_chance():
+    rows = numeric(1200).select((pl.col("x0", "x1") * 7).round(), pl.col("y") > 0)
+    forest = rows[:600].rf.fit("y", n_estimators=10)
+    with pytest.raises(ValueError, match="repeats training rows"):
+        rows[1:600].rf.importance(forest)
+    assert len(rows[600:].rf.importance(forest)) == 2

@@ -89,3 +89,8 @@ def test_a_degenerate_group_is_named(train, targets, cause):
     )
     with pytest.raises(ValueError, match=f"group colour='odd'.*{cause}"):
         pl.concat([train, odd]).rf.fit_by("colour", "y", n_estimators=2)
+
+
+def test_nan_and_null_are_groups_like_any_other(train):
+    rows = train.with_columns(g=pl.Series([float("nan"), None, 1.0, 1.0] * 100))
+    assert rows.rf.predict(rows.rf.fit_by("g", "y", n_estimators=2))["estimate"].null_count() == 0

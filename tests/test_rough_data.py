@@ -204,3 +204,38 @@ def test_the_predicted_class_has_the_targets_dtype(dtype):
         .collect()["predicted_class"]
         .equals(rows["y"], check_dtypes=True)
     )
+
+
+@pytest.mark.parametrize(
+    "labels", [["0", "1", "NA"], ["yes", "no", ""], [f"{i} kg" for i in range(60)]]
+)
+def test_a_text_target_that_is_not_classes_is_refused(labels):
+    rows = numeric(60).with_columns(y=pl.Series(labels * (60 // len(labels))))
+    with pytest.raises(ValueError, match=r"target 'y'.*task='classification'"):
+        rows.rf.fit("y")
+    assert len(rows.rf.fit("y", task="classification", n_estimators=2).classes) == len(labels)
+
+
+def test_an_empty_name_is_a_name(train, new, forest):
+    rows, points = train.rename({"colour": ""}), new.rename({"colour": ""})
+    fitted = rows.rf.fit("y", n_estimators=100)
+    assert same(estimates(points, fitted), estimates(new, forest))
+    assert points.lazy().rf.predict(fitted).collect().equals(points.rf.predict(fitted))
+    assert points.rf.average(fitted, "").columns[0] == rows.rf.importance(fitted)["term"][4] == ""
+
+
+def test_averages_stay_exact_beside_a_fill_value():
+    rows = numeric(300).with_columns(
+        y=pl.when(pl.col("x0").rank() == 300).then(1e20).otherwise("y")
+    )
+    forest, low = (
+        rows.rf.fit("y", n_estimators=20, max_features=1.0),
+        rows.filter(pl.col("x0") < -1, pl.col("x1").abs() < 0.5),
+    )
+    assert_allclose(low.rf.average(forest)["estimate"], low.rf.predict(forest)["estimate"].mean())
+
+
+@pytest.mark.parametrize("options", [{"honest": True}, {"event": "event"}])
+def test_default_leaves_let_a_tiny_table_split(options):
+    rows = numeric(25).with_columns(pl.col("y").exp(), event=True)
+    assert rows.rf.predict(rows.rf.fit("y", n_estimators=10, **options))["estimate"].n_unique() > 3

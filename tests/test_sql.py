@@ -303,6 +303,8 @@ def test_limits_on_file_access_hold(con, forest, tmp_path):
         ("WITH t AS (FROM train LIMIT 0) FROM rf_fit('a', 't', 'y')", "empty"),
         ("FROM rf_fit('a', 'train', 'price')", "lacks the target column 'price'"),
         ("FROM rf_predict_se('m', 'listings', conf_level := 95)", "conf_level"),
+        ("FROM rf_average('m', 'listings', weights := 'zz')", "lacks the weights column 'zz'"),
+        ("CALL rf_save('m', 'model')", "End the name in .parquet"),
         ("SELECT rf_predict('m', x0) FROM listings", "Expected a whole row"),
         ("FROM rf_importance_ci('m', 'listings')", "fingerprint"),
     ],

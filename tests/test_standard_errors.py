@@ -175,3 +175,7 @@ def test_the_summary_says_how_many_trees_would_settle_the_errors():
     assert reports["std_error_noise"].is_sorted(descending=True)
     assert reports["enough_trees"].to_list() == [False, False, False, True]
     assert 200 < reports["suggested_n_estimators"][2] < 2000
+
+
+def test_intervals_cover_when_a_prediction_rests_on_few_rows():
+    assert 0.91 < simulate(POINTS.rf.predict_se, features="x0")[0] < 0.98

@@ -111,7 +111,7 @@ def test_leaves_hold_the_mean_of_the_rows_that_reach_them(options):
 def test_a_full_tree_separates_every_row_even_in_a_long_tail():
     x = np.random.default_rng(0).pareto(0.5, 20_000)
     rows = pl.DataFrame({"x": x, "y": np.log1p(x)})
-    forest = rows.rf.fit("y", n_estimators=1, sampling="none")
+    forest = rows.rf.fit("y", n_estimators=1, sampling="none", min_samples_leaf=1)
     assert_allclose(rows.rf.predict(forest)["estimate"], rows["y"], atol=1e-8)
 
 
@@ -198,7 +198,9 @@ def test_a_weight_counts_even_in_leaves_of_one_row():
     )
     grid = pl.DataFrame({"x": np.linspace(0, 1, 500)})
     plain, weighted = (
-        grid.rf.predict(rows.rf.fit("y", "x", weights=w, n_estimators=100))["estimate"]
+        grid.rf.predict(rows.rf.fit("y", "x", weights=w, n_estimators=100, min_samples_leaf=1))[
+            "estimate"
+        ]
         for w in (None, "w")
     )
     assert abs(plain.mean() - 0.5) < 0.05 and weighted.mean() > 0.7

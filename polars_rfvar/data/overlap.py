@@ -8,34 +8,47 @@ from polars_rfvar.data.grid import Columns
 from polars_rfvar.trees.streams import hash_rows
 
 Sketches = tuple[tuple[int, ...], ...]
-_KEPT, _HASHED_FEATURES = 256, 8
+_KEPT, _HASHED_FEATURES = 256, 64
+_MOST_CHANCE = 0.6  # rows that match this often by chance prove nothing
 
 
-def _hashes(columns: Columns) -> NDArray[np.uint64]:
-    hashes = np.empty(len(columns[0]), np.uint64)
-    hash_rows(np.column_stack(columns).astype(np.float64).view(np.int32), hashes)
-    return hashes >> np.uint64(11)  # exact as a JSON number
+def _fold(columns: Columns) -> NDArray[np.uint64]:
+    folded = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        folded ^= np.ascontiguousarray(column, np.float64).view(np.uint64)
+        folded ^= folded >> np.uint64(29)
+        folded *= np.uint64(0x9E3779B97F4A7C15)
+    return folded
 
 
 def _views(features: Columns, outcome: Floats) -> list[NDArray[np.uint64]]:
-    # Two views, so that an edit to either the features or the target hides nothing.
-    return [_hashes(features[:_HASHED_FEATURES]), _hashes([outcome])]
+    """Hash whole rows, and also each part, so that an edit to the other part hides nothing."""
+    parts, views = [_fold(features[:_HASHED_FEATURES]), _fold([outcome])], []
+    for words in (parts[0] + 3 * parts[1], *parts):
+        hashes = np.empty(len(outcome), np.uint64)
+        hash_rows(words.view(np.int32).reshape(-1, 2), hashes)
+        views.append(hashes >> np.uint64(11))  # exact as a JSON number
+    return views
+
+
+def _chance_of_match(kept: NDArray[np.uint64]) -> float:
+    """A new row matches about as often as a training row has a twin."""
+    return 1 - float((np.unique(kept, return_counts=True)[1] == 1).sum()) / max(len(kept), 1)
 
 
 def sketch(features: Columns, outcome: Floats) -> Sketches:
-    """Keep the smallest hashes of each view in which rows seldom repeat by chance."""
-    sketches = []
-    for hashes in _views(features, outcome):
-        count = min(_KEPT, len(hashes))
-        smallest = np.unique(np.partition(hashes, count - 1)[:count])
-        sketches.append(tuple(smallest.tolist()) if len(smallest) > 0.95 * count else ())
-    return tuple(sketches)
+    """Keep the smallest hashes of each view."""
+    count = min(_KEPT, len(outcome))
+    smallest = (np.sort(np.partition(h, count - 1)[:count]) for h in _views(features, outcome))
+    return tuple(tuple(h.tolist()) if _chance_of_match(h) < _MOST_CHANCE else () for h in smallest)
 
 
 def repeats_training(sketches: Sketches, features: Columns, outcome: Floats) -> bool:
-    """Whether most of the rows that the sketches can speak for were training rows."""
-    for kept, hashes in zip(sketches, _views(features, outcome), strict=False):
-        covered = hashes[hashes <= max(kept, default=0)]
-        if len(covered) >= 5 and np.isin(covered, np.array(kept, np.uint64)).mean() > 0.5:
+    """Whether the rows that the sketches can speak for match far more often than by chance."""
+    for stored, hashes in zip(sketches, _views(features, outcome), strict=False):
+        kept = np.array(stored, np.uint64)
+        covered, chance = hashes[hashes <= kept.max(initial=0)], _chance_of_match(kept)
+        enough = chance < _MOST_CHANCE and len(covered) >= 5 + 64 * chance / (1 - chance)
+        if enough and np.isin(covered, kept).mean() > (1 + chance) / 2:
             return True
     return False

@@ -1,5 +1,6 @@
 """Which columns of a table play which role, and how its features are read for scoring."""
 
+import math
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ def collect(frame: Any, names: Sequence[str], role: str = "feature") -> pl.DataF
     checks.require_columns(names, names_of(frame), role)
     if isinstance(frame, pl.LazyFrame):
         return frame.select(map(column, names)).collect()
-    return pl.DataFrame([frame.get_column(name) for name in names])
+    return pl.DataFrame({name: frame.get_column(name) for name in names})
 
 
 def names_of(frame: Any) -> list[str]:
@@ -88,6 +89,12 @@ def key_names(by: Any, frame: Any) -> list[str]:
     names = list(dict.fromkeys(by)) if isinstance(by, list | tuple) else [by]
     checks.require_columns(names, names_of(frame), "by")
     return names
+
+
+def key_of(values: tuple[Any, ...]) -> Any:
+    """Return a group's key for a dict, in which NaN is found only as one and the same object."""
+    values = tuple(math.nan if value != value else value for value in values)
+    return values if len(values) > 1 else values[0]
 
 
 def runs_of(keys: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:

@@ -64,7 +64,7 @@ class Target:
             raise ValueError(f"label= is for classifiers, but this forest's task is {self.task}.")
         if label in self.classes:
             return self.classes.index(label)
-        if label in self.label_names:
+        if isinstance(label, str) and label in self.label_names:
             return self.label_names[label]
         hint = checks.suggestion(str(label), self.label_names)
         raise ValueError(
@@ -118,7 +118,7 @@ def learn_classes(name: str, column: pl.Series, task_was_given: bool) -> Target:
     labels = distinct(column.cast(pl.String) if kind_of(dtype) == "category" else column)
     if dtype == pl.String:
         if not task_was_given:
-            text.refuse_disguised(name, labels, len(column), "target")
+            text.check_classes(name, labels, len(column))
         text.warn_of_near_duplicates(name, labels, "target")
     limits.check(len(labels), limits.CLASSES, f"classes in {name!r}", "Merge the rare ones.")
     if len(labels) < 2:

@@ -17,6 +17,8 @@ _DAYS = (
 )
 _DATE = re.compile(rf"([a-z]+,\s)?({'|'.join(_DAYS)})([T\s,]+{_CLOCK})?|{_CLOCK}", re.I)
 _BLANK = re.compile(r"|-+|\.|\?|#?n/?a|nan|null|none|missing|#[a-z/0]+[!?]", re.I)
+_MISSING = re.compile(r"|#?n/?a|nan|null", re.I)
+_YES_OR_NO = re.compile(r"y|yes|t|true|n|no|f|false", re.I)
 _FEW_LEVELS, _SAMPLE, _LONGEST = 24, 1000, 80
 
 
@@ -55,3 +57,23 @@ def warn_of_near_duplicates(name: str, levels: Sequence[str], role: str) -> None
             f"{checks.listed(alike)}. They count as different. To merge them, use "
             ".str.strip_chars().str.to_lowercase()."
         )
+
+
+def check_classes(name: str, labels: Sequence[str], n_values: int) -> None:
+    """Raise if a String target hides missing values, or is too varied to be classes."""
+    refuse_disguised(name, labels, n_values, "target")
+    if len(labels) > max(_FEW_LEVELS, n_values / 2):
+        raise ValueError(
+            f"The target {name!r} is text with {len(labels):,} different values in {n_values:,} "
+            f"rows, such as {labels[0]!r}. Parse it as numbers, or pass task='classification'."
+        )
+    if markers := [label for label in labels if _MISSING.fullmatch(label.strip())]:
+        message = (
+            f"The target {name!r} has the label {checks.listed(markers)}, which usually means "
+            "missing. Make it null (see null_values= of pl.read_csv), or pass "
+            "task='classification' to keep it as a class."
+        )
+        others = (label.strip() for label in labels if label not in markers)
+        if all(_NUMBER.fullmatch(label) or _YES_OR_NO.fullmatch(label) for label in others):
+            raise ValueError(message)
+        checks.warn(message)

@@ -114,6 +114,7 @@ def read_header(text: str) -> Header:
     except (ValueError, RecursionError) as error:
         raise DamagedError("its header is not JSON") from error
     header: Header = _typed(parsed, Header, "header")
+    require(all(0 <= h < 2**53 for kept in header.sketches for h in kept), "a hash is out of range")
     _check_roles(header.roles)
     _check_settings(header.settings, header.roles)
     if (found := header.calibration) is not None:

@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from polars_rfvar.data.table import key_of
 from polars_rfvar.forest import arrow, files, views
 from polars_rfvar.forest.files import Location, StorageOptions
 from polars_rfvar.forest.header import require
@@ -131,7 +132,7 @@ class GroupedForests(Mapping[Any, Forest]):
         return self._keys.columns
 
     def __iter__(self) -> Iterator[Any]:
-        return (row if len(row) > 1 else row[0] for row in self._keys.iter_rows())
+        return map(key_of, self._keys.iter_rows())
 
     def __len__(self) -> int:
         return len(self._forests)

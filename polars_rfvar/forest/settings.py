@@ -71,10 +71,13 @@ def _most_draws(sampling: str, group_size: int, n_units: int) -> int:
     return most.get(sampling, n_units)
 
 
-def _default_leaf(task: str, n_rows: int, honest: bool) -> int:
+def _default_leaf(task: str, n_rows: int, n_features: int, honest: bool) -> int:
     # The smallest leaves are the most accurate, but on a large table they cost much memory.
     by_size = max(1, int(math.sqrt(n_rows) / 80))
-    return max(by_size, 10 if task == "survival" else 3 if honest else 1)
+    if n_features == 1:  # single-row leaves would put about three rows behind a prediction
+        by_size = max(by_size, min(5, n_rows // 60))
+    by_task = 10 if task == "survival" else 3 if honest else 1
+    return max(by_size, min(by_task, n_rows // (24 if honest else 12)))  # a tiny table still splits
 
 
 def _max_features(value: Any, n_features: int) -> int:
@@ -132,7 +135,9 @@ def resolve(
     settings = Settings(
         n_estimators=checks.integer("n_estimators", options["n_estimators"], 1, limits.TREES),
         max_features=_max_features(options["max_features"], n_features),
-        min_samples_leaf=count("min_samples_leaf", 1, _default_leaf(task, n_rows, honest)),
+        min_samples_leaf=count(
+            "min_samples_leaf", 1, _default_leaf(task, n_rows, n_features, honest)
+        ),
         min_samples_split=count("min_samples_split", 2, 2),
         max_depth=count("max_depth", 0, None),
         criterion=criterion,
@@ -145,6 +150,11 @@ def resolve(
         bias_correction=checks.flag("bias_correction", options["bias_correction"]),
         seed=checks.integer("seed", options["seed"], 0, 2**64 - 1),
     )
+    if honest and settings.n_draws(units[0]) < 2:
+        raise ValueError(
+            f"honest=True halves a tree's sample, but a tree draws 1 of the {units[0]} {units[1]}. "
+            "Drop it, or use sampling='subsample' with a larger max_samples."
+        )
     if settings.blind:
         settings = _with_blind_depth(settings, options, n_rows)
     if options["n_splits"] is not None and splitter != "random":

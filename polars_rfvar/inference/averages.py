@@ -7,9 +7,9 @@ import numpy as np
 
 from polars_rfvar.arrays import Floats, Offsets
 from polars_rfvar.forest.outputs import Outputs
-from polars_rfvar.trees.exact import HIGH, LOW, add_exactly
+from polars_rfvar.trees.exact import N_PARTS, PART, add_exactly
 
-Totals = np.ndarray  # int64 (groups, 2 + trees, outputs, 2)
+Totals = np.ndarray  # int64 (groups, 2 + trees, outputs, N_PARTS)
 WEIGHT, ESTIMATE, FIRST_TREE = range(3)
 
 
@@ -18,13 +18,15 @@ def add_up(outputs: Outputs, weights: Floats, starts: Offsets) -> Totals:
     known = np.where(np.isnan(outputs.estimate), 0.0, 1.0)
     parts = []
     for terms in np.stack([known, outputs.estimate]), outputs.deviations:
-        parts.append(np.empty((len(starts) - 1, len(terms), known.shape[1], 2), np.int64))
+        parts.append(np.empty((len(starts) - 1, len(terms), known.shape[1], N_PARTS), np.int64))
         add_exactly(terms, weights, starts, parts[-1])
     return np.concatenate(parts, axis=1)
 
 
 def means_of(totals: Totals) -> Outputs:
-    sums = (totals[..., 0] + totals[..., 1] / LOW) / HIGH
+    sums = np.zeros(totals.shape[:-1])
+    for part in reversed(range(N_PARTS)):
+        sums = (sums + totals[..., part]) / PART
     weight = np.where(sums[:, WEIGHT] > 0, sums[:, WEIGHT], np.nan)
     deviations = (sums[:, FIRST_TREE:] / weight[:, None]).transpose(1, 0, 2)
     return Outputs(sums[:, ESTIMATE] / weight, np.ascontiguousarray(deviations))

@@ -21,7 +21,6 @@ from polars_rfvar.parallel import Workers
 # A wide prior (Student's t on the logarithm), which matters only with few rows or trees.
 _TYPICAL_RATIO, _PRIOR_WIDTH = 0.05, 0.6
 _RATIOS = _TYPICAL_RATIO * 1.01 ** np.arange(-500, 701)
-_ALLOWANCE = 1.05  # a noisy standard error covers less often than its mean suggests
 _MOST_RESIDUALS = 1999
 _SETTLED = 0.1  # the Monte Carlo noise of a standard error, as a share of it
 
@@ -35,8 +34,18 @@ def _pooled_rows(data: Dataset, estimator: Estimator, width: int) -> np.ndarray:
     return np.arange(count) * data.n_rows // count
 
 
-def _pool(unbiased: Floats, noise: Floats, v: Floats, shape: Floats) -> tuple[Ratios, float]:
+def _allowance(ratio: float, leaf_size: float) -> float:
+    """Widen a variance, as Student's t does, since a noisy standard error covers too seldom.
+
+    A prediction rests on about `leaf_size / ratio` rows. With one or two features that can be
+    three or four. The constants come from the coverage study.
+    """
+    return min(max(1.05, 1 + 15 * (ratio / leaf_size) ** 2), 2.0)
+
+
+def _pool(columns: Floats, leaf_size: float) -> tuple[Ratios, float]:
     """Return the ratios, and their relative standard error."""
+    unbiased, noise, v, shape = columns
     if not len(v):
         return Ratios(_TYPICAL_RATIO, _TYPICAL_RATIO), 1.0
     weights = (v / noise) ** 2 / shape  # rows count by relative error, as users see it
@@ -48,7 +57,8 @@ def _pool(unbiased: Floats, noise: Floats, v: Floats, shape: Floats) -> tuple[Ra
     log_prior = -2.5 * np.log1p((np.log(_RATIOS / _TYPICAL_RATIO) / _PRIOR_WIDTH) ** 2 / 4)
     log_posterior = log_prior - ((_RATIOS - found) / error) ** 2 / 2
     posterior = np.exp(log_posterior - log_posterior.max())
-    ratio = _ALLOWANCE * (posterior * _RATIOS).sum() / posterior.sum()
+    ratio = (posterior * _RATIOS).sum() / posterior.sum()
+    ratio *= _allowance(ratio, leaf_size)
     return Ratios(_stable(ratio), _stable(ratio * total / (weights * shape).sum())), error / ratio
 
 
@@ -96,7 +106,7 @@ def _measure(model: Model, data: Dataset, quantity: Quantity, workers: Workers) 
     parts = map_out_of_bag(model, data, rows, quantity, measure, workers, keep_trees=True)
     unbiased, chance, v, _, noise = columns = np.concatenate(parts, axis=1)
     known = np.isfinite(unbiased) & (chance > 0) & (v > 1e-60)
-    ratios, error = _pool(*columns[:4, known])
+    ratios, error = _pool(columns[:4, known], max(float(model.stages[0].size.mean()), 1))
     return _Pooled(ratios, 0.0 if not v.any() else error, rows, v[known], noise)
 
 

@@ -101,7 +101,7 @@ def balanced(blocks: CountBlocks, replace: bool) -> QuadraticForm:
     k, one_tree = total / n_trees, n_trees / (n_trees - 1)
     if replace:
         spare = max(total - n, 1)
-        factor = k**2 / n / (total - drawn @ drawn / total)
+        factor = k**2 / n / max(total - drawn @ drawn / total, 1)
         loadings = (block / np.sqrt(np.maximum(_times_drawn(block), 1)) for block in blocks())
         c = one_tree / n_trees - factor * (n - 1) * total / spare
         return _form(loadings, shape, factor * (1 + (n - 1) / spare), c)

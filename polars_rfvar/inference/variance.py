@@ -28,7 +28,7 @@ DESIGNS = {
 # How far a true variance strays from the pooled one, as a share of it.
 _POOLED_STRAY, _NAMED_STRAY = 0.2, 0.4
 # Differences and means cancel much of the trees' own noise, so their ratios are typically larger.
-_CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 2.0, 12.0
+_CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 1.7, 9.0
 _ALLOWANCE = 1.15  # their variances are themselves noisy, which costs coverage
 
 
@@ -139,7 +139,7 @@ class Estimator:
         with np.errstate(all="ignore"):  # 0/0 where trees agree, or none is usable
             spread = spread_of(outputs, self.model.settings.group_size)
             estimate, v = self.estimate(spread), spread.among_trees
-            variance = estimate.published
+            variance = np.where(np.isinf(estimate.published), np.nan, estimate.published)
             if self.calibrate:
                 # The second term is the error of averaging finitely many trees.
                 variance = steady(estimate, v) + v / np.subtract(spread.n_trees, 1)

@@ -1,12 +1,19 @@
-"""Sums that do not depend on the order of their terms: fixed point, in two int64 parts."""
+"""Sums that do not depend on the order of their terms: fixed point, in four int64 parts."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.trees.jit import as_int, kernel
+from polars_rfvar.trees.jit import as_int, inlined, kernel
 from polars_rfvar.trees.pointers import advance, raw
 
-HIGH, LOW = 2.0**26, 2.0**28  # terms near 1 keep 54 bits, and 2**35 of them fit
+N_PARTS = 4
+PART = 2.0**28  # each part is this much finer than the last, and has room for 2**35 terms
+
+
+@inlined
+def _add_part(total: int, value: float) -> tuple[int, float]:
+    whole = np.rint(value * PART)
+    return total + as_int(whole), value * PART - whole
 
 
 @kernel
@@ -16,7 +23,7 @@ def add_exactly(
     starts: NDArray[np.int64],
     totals: NDArray[np.int64],
 ) -> None:
-    """Fill `totals` (runs, layers, outputs, 2) from runs of rows of `terms * factors`.
+    """Fill `totals` (runs, layers, outputs, parts) from runs of rows of `terms * factors`.
 
     `terms` is (layers, rows, outputs), and a run is `starts[run]` to `starts[run + 1]`.
     """
@@ -24,11 +31,13 @@ def add_exactly(
     for layer in range(n_layers):
         for run in range(len(starts) - 1):
             for output in range(width):
-                column, high, low = advance(raw(terms), layer * n_rows * width + output), 0, 0
+                column = advance(raw(terms), layer * n_rows * width + output)
+                first, second, third, fourth = 0, 0, 0, 0
                 for row in range(starts[run], starts[run + 1]):
-                    scaled = column[row * width] * raw(factors)[row] * HIGH
-                    scaled = scaled if scaled == scaled else 0.0
-                    whole = np.rint(scaled)
-                    high += as_int(whole)
-                    low += as_int(np.rint((scaled - whole) * LOW))
-                totals[run, layer, output, 0], totals[run, layer, output, 1] = high, low
+                    rest = column[row * width] * raw(factors)[row]
+                    first, rest = _add_part(first, rest if rest == rest else 0.0)
+                    second, rest = _add_part(second, rest)
+                    third, rest = _add_part(third, rest)
+                    fourth, rest = _add_part(fourth, rest)
+                for part, total in enumerate((first, second, third, fourth)):
+                    totals[run, layer, output, part] = total

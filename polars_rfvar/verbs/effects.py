@@ -1,6 +1,6 @@
 """Averages, differences and covariances of predictions, with the rows' dependence accounted for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -152,11 +152,13 @@ def partial_dependence(
     """
     averager = averager_for(forest, workers_for(n_jobs), **options)
     features = {known.name: known for known in averager.model.roles.features}
-    if feature not in features:
+    if not isinstance(feature, str) or feature not in features:
         hint = checks.suggestion(str(feature), features)
         raise ValueError(f"{feature!r} is not one of the forest's features.{hint}")
     refuse_clashes([feature], list(averager.schema), "")
-    if isinstance(grid, int):
+    if weights == feature:
+        raise ValueError(f"{feature!r} is overwritten by the grid. Copy it to use it as weights.")
+    if not isinstance(grid, Iterable) or isinstance(grid, str):
         column = values_of(table.collect(frame, [feature]), feature)
         values = _default_grid(features[feature], column, checks.integer("grid", grid, 2, 10_000))
     else:

@@ -137,8 +137,7 @@ def fit_by(
     names = [name for name in names if name not in keys]
 
     def fit_group(index: int) -> Forest:
-        key = groups.row(index)
-        with naming_group(key if len(keys) > 1 else key[0], keys):
+        with naming_group(table.key_of(groups.row(index)), keys):
             return fit_with(
                 rows[members[index]], target, names, options, replace(workers, progress=False)
             )

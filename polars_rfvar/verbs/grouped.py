@@ -43,7 +43,7 @@ class GroupScorer(Scorer):
         parts, order, unknown = [pl.DataFrame(schema=self.schema)], [np.empty(0, int)], []
         keys, runs = table.runs_of(table.collect(batch, self.by, "by"))
         for values, rows in zip(keys.iter_rows(), runs, strict=False):
-            key = values if len(values) > 1 else values[0]
+            key = table.key_of(values)
             if key in self.members:
                 with naming_group(key, self.by):
                     parts.append(pl.DataFrame(score(self.members[key], batch[rows])))

@@ -45,7 +45,7 @@ def _named(result: Any) -> dict[Any, Any]:
 def _terms(result: Any) -> dict[str, float]:
     terms = {}
     for name, value in _named(result).items():
-        if value is not None and (isinstance(value, str) or not hasattr(value, "__float__")):
+        if value is not None and (np.ndim(value) or not hasattr(value, "__float__")):
             raise TypeError(f"The statistic must give numbers, but {name!r} is {value!r}.")
         terms[str(name)] = np.nan if value is None else float(value)
     return terms

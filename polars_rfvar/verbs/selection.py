@@ -20,6 +20,7 @@ from polars_rfvar.inference.intervals import (
 from polars_rfvar.inference.metrics import class_shares
 
 FOUR_COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
+_OPTIONS = ("method", "conf_level", "calibrate", "unseen", "label", "time", "times", "aggregate")
 
 
 class Pick(NamedTuple):
@@ -53,7 +54,10 @@ class Selection:
         time: float | None = None,
         times: Sequence[float] | None = None,
         aggregate: str = "mean",
+        **unknown: Any,
     ) -> "Selection":
+        for name in unknown:
+            raise TypeError(f"This verb has no option {name!r}.{checks.suggestion(name, _OPTIONS)}")
         checks.one_of("aggregate", aggregate, ("mean", "kerf"))
         quantity = Quantity(target, kerf=aggregate == "kerf")
         classes = (

@@ -14,6 +14,7 @@ from polars_rfvar.forest.outputs import Outputs
 from polars_rfvar.inference import averages
 from polars_rfvar.inference.averages import Totals
 from polars_rfvar.parallel import Workers, ranges
+from polars_rfvar.trees.exact import N_PARTS
 from polars_rfvar.verbs.rowwise import HIDDEN, AnyFrame, refuse_clashes
 from polars_rfvar.verbs.scorers import ErrorPredictor
 
@@ -53,7 +54,7 @@ class Averager(ErrorPredictor):
     @property
     def totals_shape(self) -> tuple[int, int, int]:
         width = self.selection.quantity.width if len(self.selection.picks) > 1 else 1
-        return averages.FIRST_TREE + self.model.settings.n_estimators, width, 2
+        return averages.FIRST_TREE + self.model.settings.n_estimators, width, N_PARTS
 
     def add_up(
         self, batch: pl.DataFrame, groups: np.ndarray, weights: Floats
@@ -115,7 +116,7 @@ def average_by(
             found.append(distinct.filter(codes >= known))
         fix = "Use fewer groups, or a part of them at a time."
         limits.check(
-            len(numbers) * totals[0].size // 2, limits.GROUP_CELLS, "groups times trees", fix
+            len(numbers) * totals[0].size // N_PARTS, limits.GROUP_CELLS, "groups times trees", fix
         )
         if len(numbers) > len(totals):
             totals.resize((len(numbers), *totals.shape[1:]), refcheck=False)

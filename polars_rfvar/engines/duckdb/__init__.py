@@ -19,7 +19,7 @@ _kept_alive: list[object] = []
 
 
 def _create_functions(con: duckdb.DuckDBPyConnection, key: str) -> None:
-    functions = Functions(key).table()
+    functions = Functions(key).by_name()
     _kept_alive.append(functions)
     for name, function in functions.items():
         con.create_function(

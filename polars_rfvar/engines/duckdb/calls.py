@@ -32,7 +32,9 @@ _ON_ROWS: dict[str, Any] = {
 }
 
 
-def is_file(source: str) -> bool:
+def is_file(source: str | None) -> bool:
+    if not isinstance(source, str):
+        raise TypeError(f"A path or a table's name must be text, not {source!r}.")
     local = "://" not in source or source.startswith("file://")
     return local and "*" not in source and (source.endswith(".parquet") or "/" in source)
 
@@ -125,6 +127,8 @@ def run(
     if verb == "summary":
         return forest.summary()
     if verb == "save":
+        if not is_file(path := options.get("path")) and "://" not in str(path):
+            raise ValueError(f"rf_load would take {path!r} for a table. End the name in .parquet.")
         forest.save(database.permitted(options["path"]))
     elif verb in _ON_ROWS or verb == "index":
         frame = values.frame_of(rows, model_of(forest).roles.names)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
-from polars_rfvar.data import labelled
+from polars_rfvar.data import labelled, table
 from polars_rfvar.engines.duckdb import calls, values
 from polars_rfvar.engines.duckdb.database import ROW_WISE, Database, read_options
 from polars_rfvar.engines.duckdb.values import ALWAYS_THERE, folded, frame_of, quoted, single
@@ -164,6 +164,14 @@ class Functions:
             pl.concat(score(r[0], rows.take(r)) for r in runs)[np.argsort(order)]
         )
 
+    def weights(self, text: str, rows: Any) -> pa.Array:
+        name = read_options(text)["weights"]
+        return pa.array(
+            labelled.read_weights(
+                table.collect(frame_of(single(rows), [name]), [name], "weights"), name
+            )
+        )
+
     def add_up(self, name: str, text: str, keys: Any, largest: Any, rows: Any) -> pa.Array:
         """Give the first row of each group in the chunk that group's totals."""
         averager, weights = (
@@ -200,7 +208,7 @@ class Functions:
 
         return _constant(rows, 1, values.sql_type(pl.List(pl.Struct(schema))))
 
-    def table(self) -> dict[str, Function]:
+    def by_name(self) -> dict[str, Function]:
         def structure(verb: str, name: str, text: str) -> str:
             return calls.structure(self.database, verb, name, read_options(text))
 
@@ -217,6 +225,7 @@ class Functions:
             "_rf_structure": _each(structure, "VARCHAR"),
             "_rf_score": _constant(self.score, 3, _PACKED),
             "_rf_score_out_of_bag": _constant(self.score_out_of_bag, 3, f"{_PACKED}[]"),
+            "_rf_weights": _constant(self.weights, 1, "DOUBLE"),
             "_rf_add_up": _constant(self.add_up, 2, "BIGINT[]"),
             "_rf_finish": _constant(self.finish, 2, _PACKED),
             "_rf_run": _constant(self.run, 3, "VARCHAR"),
