@@ -171,10 +171,9 @@ def processes(args):
             *in_new_process(LARGE_FIT.format(n=size)),
         )
     for millions in 2, 10, 20:
-        script = (
-            f"rows = pl.scan_parquet(['1000000.parquet'] * {millions})\n"
-            "rows.rf.predict_se(rfv.load('forest.parquet')).sink_parquet('scored.parquet')"
-        )
+        pl.scan_parquet([HERE / "1000000.parquet"] * millions).sink_parquet(HERE / "input.parquet")
+        script = "pl.scan_parquet('input.parquet').rf.predict_se(rfv.load('forest.parquet'))"
+        script += ".sink_parquet('scored.parquet')"
         row(f"scores {millions} million rows, Parquet to Parquet", *in_new_process(script))
 
 

@@ -240,7 +240,11 @@ def quantiles(args):
     )
     levels = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
     for name in ["california", "diamonds"] if args.data else []:
-        frame = designs.read_table(args.data, name).sample(fraction=1, shuffle=True, seed=0)
+        frame = (
+            designs.read_table(args.data, name)
+            .drop_nulls()
+            .sample(fraction=1, shuffle=True, seed=0)
+        )
         train, test = frame[len(frame) // 4 :], frame[: len(frame) // 4]
         x, new = as_matrices([train, test], pl.exclude("y"))
         settings = {

@@ -21,6 +21,8 @@ _DTYPES = dict.fromkeys(_COUNTS, pl.Int64) | {"enough_trees": pl.Boolean, "max_d
 
 
 def as_arrow(table: Any) -> pa.Table:
+    if isinstance(table, pa.Table):  # `pa.table` would import pandas, which is slow
+        return table
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if not hasattr(table, "__arrow_c_stream__"):

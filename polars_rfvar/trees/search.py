@@ -155,7 +155,7 @@ def _lay_out(problem: Problem, node: Node, totals: Totals, n_lanes: int, work: W
         key_levels(problem, n_gathered, batch, levels)
     count = size
     if size > EXACT_ROWS:
-        count = min(MAX_BUCKETS, 40 + size // 8)
+        count = min(MAX_BUCKETS, 56 + size // 4)  # fewer would cost accuracy, and more cost time
         fit_buckets(batch, n_gathered, count)
     return Cuts(count, 2 * count if problem.any_missing else count, n_lanes)
 
