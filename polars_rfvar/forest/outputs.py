@@ -11,7 +11,7 @@ from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.parallel import SERIAL, Workers, ranges
 from polars_rfvar.trees.readout import Sums, read_steps, read_values
 
-_CELLS_A_BLOCK = 2**22
+_CELLS_A_BLOCK = 3_000_000
 _MOST_ROWS_A_BLOCK = 16_384
 _NO_NOISE = np.empty(0, np.float32)
 

@@ -29,7 +29,7 @@ DESIGNS = {
 _POOLED_STRAY, _NAMED_STRAY = 0.2, 0.4
 # Differences and means cancel much of the trees' own noise, so their ratios are typically larger.
 _CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 1.7, 9.0
-_ALLOWANCE = 1.15  # their variances are themselves noisy, which costs coverage
+_ALLOWANCE = 1.1  # their variances are themselves noisy, which costs coverage
 
 
 def default_method(sampling: str) -> str:
