@@ -75,6 +75,10 @@ def integer(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     return int(value)
 
 
+def seed(value: Any) -> int:
+    return integer("seed", value, 0, 2**64 - 1)
+
+
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"{name} must be True or False, not {value!r}.")

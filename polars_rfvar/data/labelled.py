@@ -19,6 +19,11 @@ from polars_rfvar.parallel import Workers
 from polars_rfvar.trees.streams import hash_rows
 
 
+def require_rows(frame: pl.DataFrame) -> None:
+    if frame.is_empty():
+        raise ValueError("The frame is empty: it has no rows. Check the filters that made it.")
+
+
 def read_weights(frame: pl.DataFrame, name: str) -> Floats:
     column = values_of(frame, name)
     if kind_of(column.dtype) != "number":
@@ -58,8 +63,7 @@ class LabelledRows:
     """The rows of a frame that have an outcome and a positive weight."""
 
     def __init__(self, frame: pl.DataFrame, target: str, event: str | None, weights: str | None):
-        if frame.is_empty():
-            raise ValueError("The frame is empty: it has no rows. Check the filters that made it.")
+        require_rows(frame)
         keep = is_present(values_of(frame, target))
         if event is not None:
             keep = keep & is_present(values_of(frame, event))

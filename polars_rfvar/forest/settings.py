@@ -148,7 +148,7 @@ def resolve(
         group_size=group_size,
         honest=honest,
         bias_correction=checks.flag("bias_correction", options["bias_correction"]),
-        seed=checks.integer("seed", options["seed"], 0, 2**64 - 1),
+        seed=checks.seed(options["seed"]),
     )
     if honest and settings.n_draws(units[0]) < 2:
         raise ValueError(

@@ -107,7 +107,6 @@ def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) ->
         at_times = Quantity(data.target, metrics.brier_times(data))
         curves = out_of_bag_estimates(model, data, at_times, workers)
     report = {
-        "n_rows": data.n_rows,
         "n_clusters": None if data.clusters is None else data.n_units,
         "n_never_oob": int(np.isnan(estimate[:, 0]).sum()),
         **metrics.measure(data, estimate, curves),

@@ -12,33 +12,15 @@ from polars_rfvar.data import table
 from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
-from polars_rfvar.inference.variance import Estimator
 from polars_rfvar.parallel import Workers, workers_for
 from polars_rfvar.verbs.rowwise import HIDDEN, AnyFrame, Scorer, attach, refuse_clashes
-from polars_rfvar.verbs.selection import Selection
 from polars_rfvar.verbs.totals import Averager, average_by
 
 _MOST_LEVELS_SHOWN = 200
 
 
-def averager_for(
-    forest: Forest,
-    workers: Workers,
-    method: str | None = None,
-    conf_level: float = 0.95,
-    calibrate: bool = True,
-    unseen: str = "missing",
-    **choice: Any,
-) -> Averager:
-    model = model_of(forest)
-    selection = Selection.of(model.roles.target, **choice)
-    averager = Averager(
-        Estimator.of(model, method, selection.quantity, calibrate),
-        selection,
-        conf_level,
-        unseen,
-        workers,
-    )
+def averager_for(forest: Forest, workers: Workers, **options: Any) -> Averager:
+    averager = Averager(model_of(forest), workers, **options)
     averager.schema.pop("predicted_class", None)
     return averager
 

@@ -80,9 +80,11 @@ def fit(
     cluster
         A column of labels. Whole clusters are sampled, left out and resampled.
     max_features
-        The features tried at a split: a count, a fraction or `"sqrt"`. By default, half.
+        The features tried at a split: a count, a fraction or `"sqrt"`. By default half, and at
+        least 3.
     min_samples_leaf
-        By default 1 up to 25,000 rows, and then the square root of the rows over 80.
+        By default 1 up to 25,000 rows, and then the square root of the rows over 80. It is
+        larger for survival, for honest trees and for a single feature.
     splitter
         `"best"`; `"random"`, with `n_splits` cuts a feature; or, ignoring the data, `"centered"`
         or `"uniform"`.
@@ -131,8 +133,7 @@ def fit_by(
         table.schema_of(frame), features, target=target, **roles
     )
     rows = table.collect(frame, list(dict.fromkeys([*keys, *needed])))
-    if rows.is_empty():
-        raise ValueError("The frame is empty: it has no rows. Check the filters that made it.")
+    labelled.require_rows(rows)
     groups, members = table.runs_of(table.collect(rows, keys))
     names = [name for name in names if name not in keys]
 

@@ -125,7 +125,7 @@ def _plan(model: Model, data: Dataset, method: str, n_resamples: int, size: Any,
             f"A forest cannot be refitted on {kept} of the {n_units} {units}. "
             "Use more of them, or another subsample_size."
         )
-    seed = model.settings.seed if seed is None else checks.integer("seed", seed, 0, 2**64 - 1)
+    seed = model.settings.seed if seed is None else checks.seed(seed)
     n_resamples = checks.integer("n_resamples", n_resamples, 2, limits.RESAMPLES)
     return Plan(method, data.n_rows, data.clusters, n_resamples, kept, seed)
 

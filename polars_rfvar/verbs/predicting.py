@@ -9,7 +9,6 @@ from polars_rfvar import checks
 from polars_rfvar.data import table
 from polars_rfvar.forest.model import Model
 from polars_rfvar.forest.public import Forest, GroupedForests
-from polars_rfvar.inference.variance import Estimator
 from polars_rfvar.parallel import Workers, workers_for
 from polars_rfvar.verbs.grouped import GroupScorer, scorer_for
 from polars_rfvar.verbs.rowwise import Frame, attach, prefixed, refuse_clashes
@@ -32,27 +31,12 @@ def estimates(
 
 
 def standard_errors(
-    forest: Fitted,
-    workers: Workers,
-    method: str | None = None,
-    conf_level: float = 0.95,
-    calibrate: bool = True,
-    unseen: str = "missing",
-    **choice: Any,
+    forest: Fitted, workers: Workers, unseen: str = "missing", **options: Any
 ) -> ForestScorer:
     """The scorer behind `predict_se`."""
-
-    def build(model: Model) -> Predictor:
-        selection = Selection.of(model.roles.target, **choice)
-        return ErrorPredictor(
-            Estimator.of(model, method, selection.quantity, calibrate),
-            selection,
-            conf_level,
-            unseen,
-            workers,
-        )
-
-    return scorer_for(forest, build, unseen)
+    return scorer_for(
+        forest, lambda model: ErrorPredictor(model, workers, unseen=unseen, **options), unseen
+    )
 
 
 def outcome_ranges(
@@ -150,7 +134,9 @@ def predict_se(
     """
     choice = {"label": label, "time": time, "times": times, "aggregate": aggregate}
     workers = _workers(frame, n_jobs, progress)
-    scorer = standard_errors(forest, workers, method, conf_level, calibrate, unseen, **choice)
+    scorer = standard_errors(
+        forest, workers, unseen, method=method, conf_level=conf_level, calibrate=calibrate, **choice
+    )
     return _run(frame, scorer, oob, prefix)
 
 

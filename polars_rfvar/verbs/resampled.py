@@ -96,9 +96,7 @@ def resample(
         )
     count = n_units if method == "jackknife" else checks.integer("n_resamples", n_resamples, 2)
     limits.check(count, limits.RESAMPLES, "resamples", "Use method='delete_d' with fewer.")
-    plan = Plan(
-        method, rows.height, clusters, count, size, checks.integer("seed", seed, 0, 2**64 - 1)
-    )
+    plan = Plan(method, rows.height, clusters, count, size, checks.seed(seed))
 
     def apply(part: pl.DataFrame) -> dict[str, float]:
         return _terms(part.select(statistic) if isinstance(statistic, pl.Expr) else statistic(part))

@@ -1,7 +1,7 @@
 """The scorers that read a forest's trees."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -106,14 +106,19 @@ class ErrorPredictor(Predictor):
 
     def __init__(
         self,
-        estimator: Estimator,
-        selection: Selection,
-        conf_level: float,
-        unseen: str,
+        model: Model,
         workers: Workers,
+        method: str | None = None,
+        conf_level: float = 0.95,
+        calibrate: bool = True,
+        unseen: str = "missing",
+        **choice: Any,
     ) -> None:
-        self.estimator, self.conf_level = estimator, checks.level(conf_level)
-        super().__init__(estimator.model, selection, unseen, workers)
+        """`choice` goes to `Selection.of`."""
+        selection = Selection.of(model.roles.target, **choice)
+        self.estimator = Estimator.of(model, method, selection.quantity, calibrate)
+        self.conf_level = checks.level(conf_level)
+        super().__init__(model, selection, unseen, workers)
 
     def stems(self) -> tuple[str, ...]:
         return FOUR_COLUMNS if self.estimator.calibrate else (*FOUR_COLUMNS, "variance")
