@@ -102,7 +102,7 @@ def filters(args):
     header("predict_se, 1,000,000 rows", "Eager", "SQL", "SQL keeping 1%")
     rows = friedman(1_000_000, seed=1)
     con, query = connect(t=rows), "SELECT sum(conf_low) FROM rf_predict_se('m', 't') WHERE x20 < {}"
-    forests = {"1,400": fitted()[1], "9,000": rfv.fit(friedman(50_000), "y")}
+    forests = {"1,400": fitted()[1], "9,800": rfv.fit(friedman(50_000), "y")}
     for leaves, forest in forests.items():
         rfv.register(con, {"m": forest})
         in_sql = [
