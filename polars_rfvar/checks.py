@@ -9,14 +9,16 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from polars_rfvar.errors import DataWarning, InputError, InputTypeError
 
-def warn(message: str) -> None:
+
+def warn(message: str, category: type[DataWarning] = DataWarning) -> None:
     """Warn, pointing at the user's line."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_code.co_filename.startswith(str(Path(__file__).parent)):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def fold(text: str) -> str:
@@ -43,14 +45,14 @@ def require_columns(wanted: Iterable[str], present: Collection[str], role: str) 
     wanted = list(wanted)
     for name in wanted:
         if not isinstance(name, str):
-            raise TypeError(f"The {role} must be a column's name, not {name!r}.")
+            raise InputTypeError(f"The {role} must be a column's name, not {name!r}.")
     known = set(present)
     absent = [name for name in wanted if name not in known]
     if absent:
         hint = suggestion(absent[0], known.difference(wanted))
         if len(known) == 1 and any(mark in next(iter(known)) for mark in ";\t|,"):
             hint = " It has one column: was the file read with the right separator?"
-        raise ValueError(
+        raise InputError(
             f"The frame lacks the {role} column {listed(absent)}.{hint} "
             f"Columns seen: {listed(present) or 'none'}."
         )
@@ -58,7 +60,7 @@ def require_columns(wanted: Iterable[str], present: Collection[str], role: str) 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name}={value!r} is not known. Use one of {listed(choices)}.")
+        raise InputError(f"{name}={value!r} is not known. Use one of {listed(choices)}.")
 
 
 def is_integer(value: Any) -> bool:
@@ -71,7 +73,7 @@ def is_number(value: Any) -> bool:
 
 def integer(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     if not is_integer(value) or not least <= value <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
 
 
@@ -81,13 +83,13 @@ def seed(value: Any) -> int:
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
+        raise InputError(f"{name} must be True or False, not {value!r}.")
     return value
 
 
 def level(value: Any) -> float:
     if not is_number(value) or not 0 < value < 1:
-        raise ValueError(f"conf_level must be between 0 and 1, such as 0.95, not {value!r}.")
+        raise InputError(f"conf_level must be between 0 and 1, such as 0.95, not {value!r}.")
     return float(value)
 
 
@@ -97,7 +99,7 @@ def count_or_share(name: str, value: Any, whole: int, what: str) -> int:
         return int(value)
     if is_number(value) and not is_integer(value) and 0 < value <= 1:
         return max(1, int(value * whole + 1e-9))
-    raise ValueError(
+    raise InputError(
         f"{name} must be a fraction in (0, 1] or a count from 1 to {whole:,} (the number of "
         f"{what}), not {value!r}."
     )

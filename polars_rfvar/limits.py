@@ -1,5 +1,7 @@
 """The largest inputs that are accepted. `docs/reference.md` lists them."""
 
+from polars_rfvar.errors import LimitError
+
 ROWS = 50_000_000
 FEATURES = 50_000
 TRAINING_CELLS = 2_000_000_000
@@ -22,4 +24,4 @@ SPARK_TRAINING_CELLS = 100_000_000
 def check(size: float, limit: float, what: str, fix: str) -> None:
     """Refuse a job that is past a limit, before any memory is spent on it."""
     if size > limit:
-        raise ValueError(f"Too many {what}: {size:,.0f}, and the limit is {limit:,.0f}. {fix}")
+        raise LimitError(f"Too many {what}: {size:,.0f}, and the limit is {limit:,.0f}. {fix}")

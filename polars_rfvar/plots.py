@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_rfvar import checks, extras
 from polars_rfvar.data import table
+from polars_rfvar.errors import InputError
 
 if TYPE_CHECKING:
     from altair import Chart, LayerChart
@@ -106,7 +107,7 @@ def survival(result: pl.DataFrame, by: str | None = None, *, prefix: str = "") -
     stem, names = f"{prefix}conf_low_", table.names_of(result)
     times = [name.removeprefix(stem) for name in names if name.startswith(stem)]
     if not times or not 0 < len(result) * len(times) <= _MOST_MARKS:
-        raise ValueError("Pass a few rows from predict_se or average, called with times=[...].")
+        raise InputError("Pass a few rows from predict_se or average, called with times=[...].")
     row = pl.int_range(len(result), eager=True)
     labels = (row if by is None else _fields(result, label=by).to_series()).cast(pl.String)
     rows = pl.concat(

@@ -8,8 +8,8 @@ import polars_rfvar as rfv
 
 PACKAGE = Path(rfv.__file__).parent
 LAYERS = [
-    *("arrays", "limits", "checks", "extras", "parallel"),
-    *("trees", "data", "forest", "inference", "importance", "neighbors", "verbs", "engines"),
+    *("arrays", "errors", "limits", "checks", "extras", "parallel"),
+    *("kernels", "data", "forest", "inference", "importance", "neighbors", "verbs", "engines"),
     *("plots", "spark", "__init__", "__main__"),
 ]
 MODULES = [
@@ -33,8 +33,8 @@ def test_imports_run_one_way(module):
     for top, *rest in imports(module):
         if top == "polars_rfvar" and rest[0] in LAYERS:
             assert LAYERS.index(rest[0]) <= LAYERS.index(layer)
-        assert top not in ("numba", "llvmlite") or layer == "trees"
-        assert top not in ("polars", "pyarrow") or layer != "trees"
+        assert top not in ("numba", "llvmlite") or layer == "kernels"
+        assert top not in ("polars", "pyarrow") or layer != "kernels"
         assert top not in ("duckdb", "pyspark") or LAYERS.index(layer) >= LAYERS.index("engines")
 
 
@@ -45,7 +45,8 @@ def test_no_kernel_is_compiled_twice(case):
         new.rf.predict_se(rfv.Forest.from_arrow(forest.to_arrow())),
         rows.rf.importance_ci(forest, n_resamples=2),
     )
-    for path in (PACKAGE / "trees").glob("*.py"):
-        for name, value in vars(importlib.import_module(f"polars_rfvar.trees.{path.stem}")).items():
+    for path in (PACKAGE / "kernels").glob("*/*.py"):
+        module = importlib.import_module(f"polars_rfvar.kernels.{path.parent.name}.{path.stem}")
+        for name, value in vars(module).items():
             if hasattr(value, "signatures") and not value.targetoptions.get("no_cpython_wrapper"):
                 assert len(value.signatures) <= 1, name

@@ -12,7 +12,7 @@ from polars_rfvar.arrays import Codes, Counts, Floats, Mask
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.data.target import Target
-from polars_rfvar.trees.lanes import LANES
+from polars_rfvar.kernels.compiler.lanes import LANES
 
 UNWEIGHTED = np.empty(0)
 
@@ -54,6 +54,13 @@ class Dataset:
     @cached_property
     def n_units(self) -> int:
         return self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
+
+    @cached_property
+    def padded_codes(self) -> Codes:
+        """The codes, flat, with the room that `take_codes` left. A pickle loses it."""
+        whole = self.codes.base
+        is_padded = isinstance(whole, np.ndarray) and whole.shape == (self.codes.size + LANES,)
+        return whole if is_padded else np.pad(self.codes.ravel(), (0, LANES))  # type: ignore[return-value]
 
     @cached_property
     def any_missing(self) -> bool:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from polars_rfvar import limits
 from polars_rfvar.arrays import Mask
 from polars_rfvar.data import text
+from polars_rfvar.errors import InputTypeError
 
 KINDS = ("number", "category", "date", "datetime", "duration", "time", "empty")
 _EXACT_INTEGERS = 2**53
@@ -81,7 +82,7 @@ class Feature:
         if not is_present(column).any():
             return cls(name, "empty")
         if kind is None:
-            raise TypeError(
+            raise InputTypeError(
                 f"The feature {name!r} has dtype {column.dtype}, which a tree cannot split. "
                 "Unpack it into plain columns, or leave it out with features=."
             )
@@ -119,7 +120,7 @@ class Feature:
             return _microseconds(self._on_own_clock(column))
         if kind == self.kind:
             return _microseconds(column)
-        raise TypeError(
+        raise InputTypeError(
             f"The feature {self.name!r} was a {self.kind} in training, but here it has dtype "
             f"{column.dtype}, with values such as {column.drop_nulls().head(1).to_list()[0]!r}. "
             "Cast or parse it to match."
@@ -138,7 +139,7 @@ class Feature:
             return column.cast(pl.Datetime("ms")).dt.replace_time_zone(self.time_zone)
         if self.kind == "date":
             return column.dt.replace_time_zone(None)
-        raise TypeError(
+        raise InputTypeError(
             f"The feature {self.name!r} had time zone {self.time_zone} in training and has {zone} "
             "here, so the two clocks cannot be compared. Say what is meant with "
             ".dt.replace_time_zone(...)."

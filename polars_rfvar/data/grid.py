@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
-from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.bins import (
+from polars_rfvar.kernels.compiler.lanes import LANES, aligned
+from polars_rfvar.kernels.routing.bins import (
     MOST_LAYERS,
     Index,
     apply_thresholds,
     index_thresholds,
     rank_sorted,
 )
-from polars_rfvar.trees.lanes import LANES
-from polars_rfvar.trees.workspace import aligned
+from polars_rfvar.parallel import Workers, ranges
 
 Columns = Sequence[NDArray[Any]]
 _BLOCK_CELLS = 2**18

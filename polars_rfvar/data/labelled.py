@@ -15,19 +15,20 @@ from polars_rfvar.data.features import Feature, as_numbers, is_present, kind_of,
 from polars_rfvar.data.grid import Columns, Grid, even_grid, rank_columns
 from polars_rfvar.data.table import FeatureChoice, FeatureReader, Roles
 from polars_rfvar.data.target import Target, choose_task, learn_classes, read_events
+from polars_rfvar.errors import InputError, InputTypeError
+from polars_rfvar.kernels.numerics.streams import hash_rows
 from polars_rfvar.parallel import Workers
-from polars_rfvar.trees.streams import hash_rows
 
 
 def require_rows(frame: pl.DataFrame) -> None:
     if frame.is_empty():
-        raise ValueError("The frame is empty: it has no rows. Check the filters that made it.")
+        raise InputError("The frame is empty: it has no rows. Check the filters that made it.")
 
 
 def read_weights(frame: pl.DataFrame, name: str) -> Floats:
     column = values_of(frame, name)
     if kind_of(column.dtype) != "number":
-        raise TypeError(f"The weights {name!r} have dtype {column.dtype}. Use numbers.")
+        raise InputTypeError(f"The weights {name!r} have dtype {column.dtype}. Use numbers.")
     weights = as_numbers(column).astype(np.float64)
     for problem, found in [
         ("a null or NaN", np.isnan(weights).any()),
@@ -35,7 +36,7 @@ def read_weights(frame: pl.DataFrame, name: str) -> Floats:
         ("a negative value", (weights < 0).any()),
     ]:
         if found:
-            raise ValueError(
+            raise InputError(
                 f"The weights {name!r} have {problem}. Each must be finite and at least 0."
             )
     return weights
@@ -43,7 +44,7 @@ def read_weights(frame: pl.DataFrame, name: str) -> Floats:
 
 def require_some_weight(name: str, largest: float) -> None:
     if not largest:
-        raise ValueError(f"The weights {name!r} are all zero. Some must be positive.")
+        raise InputError(f"The weights {name!r} are all zero. Some must be positive.")
 
 
 def read_clusters(frame: pl.DataFrame, name: str) -> Codes:
@@ -51,7 +52,7 @@ def read_clusters(frame: pl.DataFrame, name: str) -> Codes:
     column = values_of(frame, name)
     kind = kind_of(column.dtype)
     if kind is None or not is_present(column).all():
-        raise ValueError(
+        raise InputError(
             f"The cluster column {name!r} has "
             f"{'missing values' if kind else f'dtype {column.dtype}'}. Give every row a label."
         )
@@ -69,7 +70,7 @@ class LabelledRows:
             keep = keep & is_present(values_of(frame, event))
         self.target, self.n_missing = target, frame.height - int(keep.sum())
         if self.n_missing == frame.height:
-            raise ValueError(f"The target {target!r} is missing in every row. Check the column.")
+            raise InputError(f"The target {target!r} is missing in every row. Check the column.")
         self.positions = np.flatnonzero(keep).astype(np.int32)
         self.frame = frame.filter(keep) if self.n_missing else frame
         self.weight = UNWEIGHTED
@@ -137,7 +138,7 @@ def _describe_outcome(data: Dataset, hashes: NDArray[np.uint64]) -> Dataset:
         return replace(data, target=target, outcome=np.argsort(order)[classes].astype(np.float64))
     if data.events is not None:
         if not data.events.any():
-            raise ValueError(
+            raise InputError(
                 f"The event column {target.event!r} has no event: every time is censored. "
                 "It must be true or 1 where the event happened."
             )
@@ -158,7 +159,7 @@ def training_columns(
         if name is not None or role == "target":
             checks.require_columns([name], schema.names(), role)  # type: ignore[list-item]
             if taken.setdefault(str(name), role) != role:
-                raise ValueError(f"{name!r} cannot be both the {taken[str(name)]} and the {role}.")
+                raise InputError(f"{name!r} cannot be both the {taken[str(name)]} and the {role}.")
     names = table.choose_features(schema, features, taken)
     limits.check(len(names), limits.FEATURES, "features", "Choose fewer with features=.")
     return names, list(dict.fromkeys([*names, *taken]))
@@ -193,7 +194,7 @@ def learn_roles(
     )
     rows = LabelledRows(_collect_within_limits(frame, needed), target, event, weights)
     if rows.frame.height < 2:
-        raise ValueError("Only one row can be used for training. A forest needs at least 2 rows.")
+        raise InputError("Only one row can be used for training. A forest needs at least 2 rows.")
     outcome = values_of(rows.frame, target)
     described = Target(target, choose_task(outcome, task, event), event)
     if described.task == "classification":

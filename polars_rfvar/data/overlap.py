@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.grid import Columns
-from polars_rfvar.trees.streams import hash_rows
+from polars_rfvar.kernels.numerics.streams import hash_rows
 
 Sketches = tuple[tuple[int, ...], ...]
 _KEPT, _HASHED_FEATURES = 256, 64

@@ -15,6 +15,7 @@ from polars_rfvar.arrays import Codes, offsets_of
 from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.grid import Columns
 from polars_rfvar.data.target import Target
+from polars_rfvar.errors import InputError, InputTypeError
 
 FeatureChoice = str | pl.Expr | Iterable[str | pl.Expr] | None
 
@@ -38,7 +39,7 @@ class Roles:
 
     def require_ordered(self, what: str) -> None:
         if unordered := [feature.name for feature in self.features if feature.levels]:
-            raise TypeError(
+            raise InputTypeError(
                 f"{what} cuts ranges, and the category {checks.listed(unordered)} has none. "
                 "Use .to_dummies(...), or leave it out."
             )
@@ -70,7 +71,7 @@ def names_of(frame: Any) -> list[str]:
 
 def schema_of(frame: Any) -> pl.Schema:
     if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        raise TypeError(
+        raise InputTypeError(
             f"Expected a Polars DataFrame or LazyFrame, not {type(frame).__name__}. "
             "Convert it with pl.DataFrame(...)."
         )
@@ -121,14 +122,14 @@ def choose_features(schema: pl.Schema, choice: FeatureChoice, taken: dict[str, s
             matched = pl.LazyFrame(schema=schema).select(item).collect_schema()
             names += [name for name in matched if name not in taken]
         elif not isinstance(item, str):
-            raise TypeError(f"features takes column names and selectors, not {item!r}.")
+            raise InputTypeError(f"features takes column names and selectors, not {item!r}.")
         elif taken.get(item) in ("target", "event"):
-            raise ValueError(f"{item!r} is the {taken[item]}, so it cannot be in features too.")
+            raise InputError(f"{item!r} is the {taken[item]}, so it cannot be in features too.")
         else:
             names.append(item)
     checks.require_columns(names, schema.names(), "feature")
     if not names:
-        raise ValueError("There is no feature to learn from. Check features= and the columns.")
+        raise InputError("There is no feature to learn from. Check features= and the columns.")
     return list(dict.fromkeys(names))
 
 
@@ -151,7 +152,7 @@ class FeatureReader:
                 notes.append(self._describe_unseen(feature, series, np.isnan(columns[-1])))
         if any(notes):
             if self._strict:
-                raise ValueError(f"{''.join(notes)}Map them to known labels, or drop unseen=.")
+                raise InputError(f"{''.join(notes)}Map them to known labels, or drop unseen=.")
             checks.warn(f"{''.join(notes)}They count as missing; unseen='error' refuses them.")
         return columns
 

@@ -12,6 +12,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import text
 from polars_rfvar.data.features import as_numbers, distinct, kind_of
+from polars_rfvar.errors import InputError, InputTypeError
 
 TASKS = ("regression", "classification", "survival")
 LABEL_DTYPES = {
@@ -61,13 +62,13 @@ class Target:
 
     def find_class(self, label: Any) -> int:
         if not self.classes:
-            raise ValueError(f"label= is for classifiers, but this forest's task is {self.task}.")
+            raise InputError(f"label= is for classifiers, but this forest's task is {self.task}.")
         if label in self.classes:
             return self.classes.index(label)
         if isinstance(label, str) and label in self.label_names:
             return self.label_names[label]
         hint = checks.suggestion(str(label), self.label_names)
-        raise ValueError(
+        raise InputError(
             f"label={label!r} is not a class of {self.name!r}.{hint} "
             f"The classes are {checks.listed(self.sorted_classes)}."
         )
@@ -79,7 +80,7 @@ class Target:
         as_text = kind_of(self.labels.dtype) == "category"
         known = self.labels.cast(pl.String) if as_text else self.labels
         if kind_of(column.dtype) != kind_of(known.dtype):
-            raise TypeError(
+            raise InputTypeError(
                 f"The target {self.name!r} had dtype {self.dtype} in training, but here it has "
                 f"{column.dtype}. Cast it to match."
             )
@@ -91,7 +92,7 @@ class Target:
         if positions.has_nulls():
             unknown = column.filter(positions.is_null()).unique(maintain_order=True)
             hint = checks.suggestion(str(unknown[0]), self.label_names)
-            raise ValueError(
+            raise InputError(
                 f"The target {self.name!r} has classes that training did not: "
                 f"{checks.listed(unknown)}.{hint} Filter those rows out, or refit."
             )
@@ -103,7 +104,7 @@ def choose_task(column: pl.Series, task: str | None, event: str | None) -> str:
     if task is not None:
         checks.one_of("task", task, TASKS)
     if task is not None and (task == "survival") != (event is not None):
-        raise ValueError("task='survival' and event= go together: event names the 0/1 column.")
+        raise InputError("task='survival' and event= go together: event names the 0/1 column.")
     if event is not None:
         return "survival"
     is_label = kind_of(column.dtype) == "category" or column.dtype == pl.Boolean
@@ -114,7 +115,7 @@ def learn_classes(name: str, column: pl.Series, task_was_given: bool) -> Target:
     """Describe a classifier's target, with its classes in sorted order."""
     dtype = column.dtype
     if dtype.base_type().__name__ not in LABEL_DTYPES:
-        raise TypeError(f"The target {name!r} has dtype {dtype}. Cast it to String to classify it.")
+        raise InputTypeError(f"The target {name!r} has dtype {dtype}. Cast it to String.")
     labels = distinct(column.cast(pl.String) if kind_of(dtype) == "category" else column)
     if dtype == pl.String:
         if not task_was_given:
@@ -122,7 +123,7 @@ def learn_classes(name: str, column: pl.Series, task_was_given: bool) -> Target:
         text.warn_of_near_duplicates(name, labels, "target")
     limits.check(len(labels), limits.CLASSES, f"classes in {name!r}", "Merge the rare ones.")
     if len(labels) < 2:
-        raise ValueError(
+        raise InputError(
             f"The target {name!r} has only one class, {labels[0]!r}. A classifier needs two."
         )
     if dtype.is_float():
@@ -134,7 +135,7 @@ def learn_classes(name: str, column: pl.Series, task_was_given: bool) -> Target:
 def _quantities(name: str, column: pl.Series, task: str) -> Floats:
     if kind_of(column.dtype) != "number":
         fix = "Convert it with .dt.total_days() or the like" if column.dtype.is_temporal() else None
-        raise TypeError(
+        raise InputTypeError(
             f"The target {name!r} has dtype {column.dtype}, with values such as "
             f"{column.head(1).to_list()[0]!r}, but {task} needs numbers. {fix or 'Cast it'}."
         )
@@ -142,9 +143,9 @@ def _quantities(name: str, column: pl.Series, task: str) -> Floats:
     largest = np.abs(values).max()
     if largest > limits.TARGET_SIZE:
         found = "an infinite value" if np.isinf(largest) else f"a value past {limits.TARGET_SIZE}"
-        raise ValueError(f"The target {name!r} has {found}. Drop or cap those rows.")
+        raise InputError(f"The target {name!r} has {found}. Drop or cap those rows.")
     if task == "survival" and values.min() < 0:
-        raise ValueError(
+        raise InputError(
             f"The time {name!r} has a negative value, {values.min():g}. "
             "Times run from 0; correct or drop those rows."
         )
@@ -158,7 +159,7 @@ def read_events(name: str, column: pl.Series) -> Floats:
         column = column.filter(pl.Series((events != 0) & (events != 1)))
         if column.is_empty():
             return events
-    raise ValueError(
+    raise InputError(
         f"The event column {name!r} must be Boolean or 0/1, but it holds "
         f"{column.head(1).to_list()[0]!r}. Write it as a comparison that is true for an event."
     )

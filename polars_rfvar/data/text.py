@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from polars_rfvar import checks
+from polars_rfvar.errors import InputError
 
 _NUMBER = re.compile(
     r"\(?[-+−]?\s?[$€£¥]?\s?[-+−]?(\d[\d.,'’\s]*|[.,]\d+)([eE][-+]?\d+)?\s?[%$€£¥]?[-)]?"
@@ -43,7 +44,7 @@ def refuse_disguised(name: str, levels: Sequence[str], n_values: int, role: str)
         "ENUM)."
     )
     if untidy or role != "feature":
-        raise ValueError(message)
+        raise InputError(message)
     checks.warn(f"{message} They are used as labels.")  # postcodes and identifiers look like this
 
 
@@ -63,7 +64,7 @@ def check_classes(name: str, labels: Sequence[str], n_values: int) -> None:
     """Raise if a String target hides missing values, or is too varied to be classes."""
     refuse_disguised(name, labels, n_values, "target")
     if len(labels) > max(_FEW_LEVELS, n_values / 2):
-        raise ValueError(
+        raise InputError(
             f"The target {name!r} is text with {len(labels):,} different values in {n_values:,} "
             f"rows, such as {labels[0]!r}. Parse it as numbers, or pass task='classification'."
         )
@@ -75,5 +76,5 @@ def check_classes(name: str, labels: Sequence[str], n_values: int) -> None:
         )
         others = (label.strip() for label in labels if label not in markers)
         if all(_NUMBER.fullmatch(label) or _YES_OR_NO.fullmatch(label) for label in others):
-            raise ValueError(message)
+            raise InputError(message)
         checks.warn(message)

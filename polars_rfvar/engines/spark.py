@@ -16,6 +16,7 @@ import pyarrow as pa
 from polars_rfvar import checks, extras, limits
 from polars_rfvar.data import labelled
 from polars_rfvar.data.table import FeatureChoice
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.parallel import SERIAL, Result, Task, Workers, workers_for
 from polars_rfvar.verbs import fitting, importances, predicting
@@ -138,7 +139,7 @@ def _training_rows(frame: "DataFrame", names: list[str]) -> pl.DataFrame:
     checks.require_columns(names, frame.columns, "training")
     rows, most = frame.select(*map(_column, names)), limits.SPARK_TRAINING_CELLS // len(names)
     if rows.limit(most + 1).count() > most:
-        raise ValueError(
+        raise InputError(
             f"Too many training rows: every executor gets a copy, so the limit is {most:,} for "
             f"{len(names)} columns. Fit on frame.sample(...). Scoring has no limit."
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from polars_rfvar import limits
 from polars_rfvar.arrays import Offsets, offsets_of
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.columnar import Columns, assemble, flatten, shared_grid
 from polars_rfvar.forest.header import DamagedError, Header, read_header, require, write_header
 from polars_rfvar.forest.model import Model
@@ -116,7 +117,7 @@ def _conform(table: pa.Table) -> pa.Table:
     require(table.num_rows, "it has no rows")
     versions = set(table["format_version"].to_pylist())
     if newer := [v for v in versions if isinstance(v, int) and v > FORMAT_VERSION]:
-        raise ValueError(
+        raise InputError(
             f"This forest has format version {max(newer)}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade polars_rfvar."
         )
@@ -127,7 +128,7 @@ def _conform(table: pa.Table) -> pa.Table:
     for name in SCHEMA.names:
         require(name == "header" or not table[name].null_count, f"its {name} has nulls")
     if len(set(table["checksum"].to_pylist())) > 1:
-        raise ValueError(
+        raise InputError(
             "The rows' checksums differ. If several forests share the table, pick one."
         )
     places = list(zip(table["stage"].to_pylist(), table["tree"].to_pylist(), strict=True))

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from polars_rfvar.arrays import Codes, Offsets, offsets_of
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.forest.ensemble import Ensemble
-from polars_rfvar.trees import splits as record
-from polars_rfvar.trees.links import link_children
+from polars_rfvar.kernels.routing import splits as record
+from polars_rfvar.kernels.routing.links import link_children
 
 Columns = dict[str, NDArray[Any]]
 

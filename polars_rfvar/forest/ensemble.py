@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from polars_rfvar import limits
 from polars_rfvar.arrays import Codes, Counts, Floats, Offsets, offsets_of
 from polars_rfvar.forest.samples import EVERYTHING
+from polars_rfvar.kernels.routing import splits as record
+from polars_rfvar.kernels.routing.route import Paths, new_walkers, route
 from polars_rfvar.parallel import SERIAL, Workers, ranges
-from polars_rfvar.trees import splits as record
-from polars_rfvar.trees.route import Paths, new_walkers, route
 
 _ALL_CELLS = np.empty((0, 0), np.uint8)
 _SPLITS_IN_CACHE = 24_000

@@ -10,11 +10,12 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.samples import Samples
 from polars_rfvar.forest.settings import SPLITTERS, Settings
+from polars_rfvar.kernels.growing import workspace
+from polars_rfvar.kernels.growing.grow import Growth, grow_trees
+from polars_rfvar.kernels.leaves import fill
+from polars_rfvar.kernels.numerics.streams import derive
+from polars_rfvar.kernels.routing.splits import WIDTH, set_capacity
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees import fill, workspace
-from polars_rfvar.trees.grow import Growth, grow_trees
-from polars_rfvar.trees.splits import WIDTH, set_capacity
-from polars_rfvar.trees.streams import derive
 
 _CELLS_A_RUN = 2**19
 _WORK_A_RUN = 2**22  # keeps a run short on wide tables, so that Ctrl-C is heard
@@ -30,7 +31,7 @@ def _problem(data: Dataset, settings: Settings) -> workspace.Problem:
         "squared_error": workspace.SQUARED_ERROR,
     }[settings.criterion]
     return workspace.Problem(
-        codes=data.codes,
+        codes=data.padded_codes,
         n_features=data.codes.shape[1],
         n_codes=data.grid.n_codes,
         any_categorical=bool(data.grid.n_codes.any()),

@@ -8,8 +8,8 @@ import numpy as np
 from polars_rfvar.arrays import Codes, Counts, Floats
 from polars_rfvar.data.target import Target
 from polars_rfvar.forest.ensemble import Ensemble
+from polars_rfvar.kernels.leaves.readout import Sums, read_steps, read_values
 from polars_rfvar.parallel import SERIAL, Workers, ranges
-from polars_rfvar.trees.readout import Sums, read_steps, read_values
 
 _CELLS_A_BLOCK = 3_000_000
 _MOST_ROWS_A_BLOCK = 16_384

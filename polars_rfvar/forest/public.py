@@ -11,6 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from polars_rfvar.data.table import key_of
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest import arrow, files, views
 from polars_rfvar.forest.files import Location, StorageOptions
 from polars_rfvar.forest.header import require
@@ -26,7 +27,7 @@ def as_arrow(table: Any) -> pa.Table:
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if not hasattr(table, "__arrow_c_stream__"):
-        raise TypeError(f"Expected an Arrow table, a frame or a query, not {type(table).__name__}.")
+        raise InputTypeError(f"Expected a table, frame or query, not {type(table).__name__}.")
     return table.to_arrow() if isinstance(table, pl.DataFrame) else pa.table(table)
 
 
@@ -193,7 +194,7 @@ def load(path: Location, *, storage_options: StorageOptions = None) -> Forest:
     """Read a saved forest. The file is checked completely, and no code in it is run."""
     table = files.read(path, storage_options)
     if "group_check" in table.column_names:
-        raise ValueError(f"{path} holds a forest for each group. Read it with load_grouped.")
+        raise InputError(f"{path} holds a forest for each group. Read it with load_grouped.")
     return Forest.from_arrow(table)
 
 
@@ -205,7 +206,7 @@ def load_grouped(path: Location, *, storage_options: StorageOptions = None) -> G
 def model_of(forest: Any) -> Model:
     """Open a verb's `forest` argument."""
     if isinstance(forest, GroupedForests):
-        raise TypeError("This needs a single forest. Pick a group's with forests[key].")
+        raise InputTypeError("This needs a single forest. Pick a group's with forests[key].")
     if not isinstance(forest, Forest):
-        raise TypeError(f"Expected a Forest from fit or load, not {type(forest).__name__}.")
+        raise InputTypeError(f"Expected a Forest from fit or load, not {type(forest).__name__}.")
     return forest._model

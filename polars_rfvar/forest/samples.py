@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_rfvar.arrays import Counts
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.settings import Settings
-from polars_rfvar.trees import draws
-from polars_rfvar.trees.streams import derive
+from polars_rfvar.kernels.growing import draws
+from polars_rfvar.kernels.numerics.streams import derive
 
 _SCHEMES = {
     "bootstrap": draws.WITH_REPLACEMENT,
@@ -35,7 +36,7 @@ class Samples:
     def draw(cls, settings: Settings, n_units: int, trees: slice) -> "Samples":
         """Draw the samples of a run of trees that begins a group."""
         if not settings.can_draw_from(n_units):
-            raise ValueError(f"{n_units} rows or clusters are too few for this sampling design.")
+            raise InputError(f"{n_units} rows or clusters are too few for this sampling design.")
         scheme, n_draws = _SCHEMES.get(settings.sampling, draws.DISJOINT), settings.n_draws(n_units)
         seed = derive(settings.seed, "samples")
         counts = draws.counts_of(scheme, n_draws, settings.group_size, seed, trees, n_units)

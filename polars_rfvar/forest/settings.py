@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from polars_rfvar import checks, limits
+from polars_rfvar.errors import InputError
 
 SAMPLINGS = ("matched", "bootstrap", "subsample", "little_bags", "anchored", "none")
 SPLITTERS = ("best", "random", "centered", "uniform")
@@ -94,25 +95,25 @@ def _group_size(sampling: str, value: int | None) -> int:
     if value is None:
         return _GROUP_SIZES.get(sampling, 1)
     if sampling not in _GROUP_SIZES:
-        raise ValueError(f"group_size needs sampling to be one of {checks.listed(_GROUP_SIZES)}.")
+        raise InputError(f"group_size needs sampling to be one of {checks.listed(_GROUP_SIZES)}.")
     return checks.integer("group_size", value, 2, limits.TREES)
 
 
 def _sample_share(sampling: str, group_size: int, value: Any, n_units: int, units: str) -> float:
     needed = group_size if sampling == "matched" else 2
     if n_units < needed:
-        raise ValueError(f"sampling={sampling!r} needs at least {needed} {units}, not {n_units}.")
+        raise InputError(f"sampling={sampling!r} needs at least {needed} {units}, not {n_units}.")
     if value is None:
         return _SHARES.get(sampling, MATCHED_SHARE / group_size)
     count = checks.count_or_share("max_samples", value, n_units, units)
     most = _most_draws(sampling, group_size, n_units)
     if count > most:
-        raise ValueError(
+        raise InputError(
             f"max_samples={value!r} is too large: sampling={sampling!r} gives a tree at most "
             f"{most:,} of the {n_units:,} {units}. Lower it, or use sampling='subsample'."
         )
     if sampling == "none" and count < n_units:
-        raise ValueError("sampling='none' uses every row. Drop max_samples, or use 'subsample'.")
+        raise InputError("sampling='none' uses every row. Drop max_samples, or use 'subsample'.")
     return count / n_units if checks.is_integer(value) else float(value)
 
 
@@ -151,18 +152,18 @@ def resolve(
         seed=checks.seed(options["seed"]),
     )
     if honest and settings.n_draws(units[0]) < 2:
-        raise ValueError(
+        raise InputError(
             f"honest=True halves a tree's sample, but a tree draws 1 of the {units[0]} {units[1]}. "
             "Drop it, or use sampling='subsample' with a larger max_samples."
         )
     if settings.blind:
         settings = _with_blind_depth(settings, options, n_rows)
     if options["n_splits"] is not None and splitter != "random":
-        raise ValueError("n_splits is the number of random cuts, so it needs splitter='random'.")
+        raise InputError("n_splits is the number of random cuts, so it needs splitter='random'.")
     if settings.bias_correction and task != "regression":
-        raise ValueError(f"bias_correction is for regression, but the task is {task}. Drop it.")
+        raise InputError(f"bias_correction is for regression, but the task is {task}. Drop it.")
     if settings.bias_correction and not settings.leaves_rows_out:
-        raise ValueError("bias_correction needs out-of-bag rows. Use sampling='matched'.")
+        raise InputError("bias_correction needs out-of-bag rows. Use sampling='matched'.")
     n_leaves = settings.n_estimators * settings.most_leaves(settings.n_draws(n_rows))
     fix = "Lower n_estimators or max_depth, or raise min_samples_leaf."
     limits.check(n_leaves, limits.LEAVES, "possible leaves", fix)
@@ -172,7 +173,7 @@ def resolve(
 def _with_blind_depth(settings: Settings, options: dict[str, Any], n_rows: int) -> Settings:
     for name in ("min_samples_leaf", "min_samples_split"):
         if options[name] is not None:
-            raise ValueError(
+            raise InputError(
                 f"splitter={settings.splitter!r} ignores the data, so {name} cannot apply. "
                 "Set the size of the cells with max_depth."
             )

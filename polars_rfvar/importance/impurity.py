@@ -11,10 +11,10 @@ from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.growing import grow
 from polars_rfvar.forest.outputs import Quantity, add_leaves, new_sums
 from polars_rfvar.forest.settings import Settings
+from polars_rfvar.kernels.growing.draws import permutation
+from polars_rfvar.kernels.leaves.impurity import add_falls
+from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.draws import permutation
-from polars_rfvar.trees.impurity import add_falls
-from polars_rfvar.trees.streams import derive
 
 
 def impurity(trees: Ensemble, target: Target, settings: Settings, n_features: int) -> Floats:

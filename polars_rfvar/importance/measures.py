@@ -9,6 +9,7 @@ from polars_rfvar import checks
 from polars_rfvar.arrays import Counts, Floats
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.target import Target
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.growing import grow
 from polars_rfvar.forest.samples import Samples
@@ -18,9 +19,9 @@ from polars_rfvar.importance.impurity import corrected_impurity, impurity
 from polars_rfvar.importance.permutation import Shuffling
 from polars_rfvar.importance.terms import Terms
 from polars_rfvar.inference.resampling import Resample, spread_about
+from polars_rfvar.kernels.numerics.streams import derive
+from polars_rfvar.kernels.routing.reroute import Groups
 from polars_rfvar.parallel import SERIAL, Workers
-from polars_rfvar.trees.reroute import Groups
-from polars_rfvar.trees.streams import derive
 
 PERMUTATIONS = ("permutation", "forest_permutation", "conditional")
 KINDS = (*PERMUTATIONS, "impurity", "corrected_impurity")
@@ -62,9 +63,9 @@ class Measure:
     def __post_init__(self) -> None:
         checks.one_of("kind", self.kind, KINDS)
         if checks.flag("scale", self.scale) and self.kind not in ("permutation", "conditional"):
-            raise ValueError("scale needs a value a tree: kind='permutation' or 'conditional'.")
+            raise InputError("scale needs a value a tree: kind='permutation' or 'conditional'.")
         if checks.flag("normalize", self.normalize) and self.kind != "impurity":
-            raise ValueError("normalize makes shares of a total, so it needs kind='impurity'.")
+            raise InputError("normalize makes shares of a total, so it needs kind='impurity'.")
 
     def of_impurity(self, falls: Floats, target: Target) -> Floats:
         if self.normalize:

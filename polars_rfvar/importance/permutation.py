@@ -15,10 +15,10 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.outputs import Quantity, add_leaves, mean_of, new_sums
 from polars_rfvar.inference import metrics
+from polars_rfvar.kernels.leaves.losses import squared_losses
+from polars_rfvar.kernels.routing.reroute import Groups, new_scratch, reroute
+from polars_rfvar.kernels.routing.route import new_walkers
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.losses import squared_losses
-from polars_rfvar.trees.reroute import Groups, new_scratch, reroute
-from polars_rfvar.trees.route import new_walkers
 
 Result = TypeVar("Result")
 _CELLS_A_RUN = 2**20

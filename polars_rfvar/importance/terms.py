@@ -9,6 +9,7 @@ import polars as pl
 from polars_rfvar import checks
 from polars_rfvar.arrays import Floats, Offsets, offsets_of
 from polars_rfvar.data.table import FeatureChoice, Roles, choose_features
+from polars_rfvar.errors import InputError, InputTypeError
 
 GroupChoice = Mapping[str, FeatureChoice] | None
 
@@ -22,7 +23,7 @@ class Terms:
     def of(cls, roles: Roles, groups: GroupChoice) -> "Terms":
         """Return the groups, then each feature that is in none."""
         if groups is not None and not isinstance(groups, Mapping):
-            raise TypeError(f"groups maps names to lists of features, but it is {groups!r}.")
+            raise InputTypeError(f"groups maps names to lists of features, but it is {groups!r}.")
         index = {name: position for position, name in enumerate(roles.feature_names)}
         schema = pl.Schema({f.name: pl.String if f.levels else pl.Float64 for f in roles.features})
         terms = {}
@@ -30,13 +31,13 @@ class Terms:
             try:
                 terms[str(name)] = [index[f] for f in choose_features(schema, choice, {})]
             except ValueError as error:
-                raise ValueError(
+                raise InputError(
                     f"The group {name!r} must list the forest's features. {error}"
                 ) from None
         grouped = {feature for members in terms.values() for feature in members}
         alone = {name: [feature] for name, feature in index.items() if feature not in grouped}
         if clash := terms.keys() & alone.keys():
-            raise ValueError(f"The group {checks.listed(clash)} has a feature's name. Rename it.")
+            raise InputError(f"The group {checks.listed(clash)} has a feature's name. Rename it.")
         return cls([*terms, *alone], [*terms.values(), *alone.values()])
 
     def flat(self) -> tuple[Offsets, Offsets]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from polars_rfvar.arrays import Floats, Offsets
 from polars_rfvar.forest.outputs import Outputs
-from polars_rfvar.trees.exact import N_PARTS, PART, add_exactly
+from polars_rfvar.kernels.numerics.exact import N_PARTS, PART, add_exactly
 
 Totals = np.ndarray  # int64 (groups, 2 + trees, outputs, N_PARTS)
 WEIGHT, ESTIMATE, FIRST_TREE = range(3)

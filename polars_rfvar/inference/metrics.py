@@ -5,7 +5,7 @@ import numpy as np
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.target import Target
-from polars_rfvar.trees.losses import concordance
+from polars_rfvar.kernels.leaves.losses import concordance
 
 Measures = dict[str, float | None]
 NAMES = {

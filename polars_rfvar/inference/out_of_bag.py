@@ -9,6 +9,7 @@ import numpy as np
 from polars_rfvar import checks
 from polars_rfvar.data import labelled, table
 from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.model import Model
 from polars_rfvar.forest.outputs import Outputs, Quantity, evaluate
 from polars_rfvar.parallel import Workers
@@ -40,7 +41,7 @@ def map_out_of_bag(
 
 def require_out_of_bag(model: Model, what: str) -> None:
     if not model.settings.leaves_rows_out:
-        raise ValueError(
+        raise InputError(
             f"{what} needs out-of-bag rows, but every tree saw every row. "
             "Refit with sampling='matched'."
         )
@@ -71,7 +72,7 @@ def training_set(model: Model, frame: Any, what: str, workers: Workers) -> tuple
     checks.require_columns(model.roles.names, table.schema_of(frame).names(), "training")
     found = find_training_set(model, frame, workers)
     if found is None:
-        raise ValueError(
+        raise InputError(
             f"{what} needs the {len(model.positions):,} rows that the forest was trained on, in "
             "any order, and this frame's fingerprint differs. Pass the training frame unchanged."
         )

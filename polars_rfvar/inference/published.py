@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from polars_rfvar.arrays import Counts, Floats
-from polars_rfvar.trees.normal import truncated_means
-from polars_rfvar.trees.readout import group_moments
+from polars_rfvar.kernels.leaves.readout import group_moments
+from polars_rfvar.kernels.numerics.normal import truncated_means
 
 _ALL_GROUPS = np.empty((0, 0))
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
 from polars_rfvar.inference.intervals import normal_interval
+from polars_rfvar.kernels.growing import draws
+from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.parallel import Workers
-from polars_rfvar.trees import draws
-from polars_rfvar.trees.streams import derive
 
 Result = TypeVar("Result")
 BOOTSTRAPS = ("bootstrap", "double_bootstrap")

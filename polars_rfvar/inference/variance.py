@@ -7,6 +7,7 @@ import numpy as np
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.model import Calibration, Model, Ratios
 from polars_rfvar.forest.outputs import Outputs, Quantity
 from polars_rfvar.inference import published
@@ -42,17 +43,17 @@ def choose_method(model: Model, method: str | None) -> str:
     if method is not None:
         checks.one_of("method", method, DESIGNS)
     if not settings.leaves_rows_out:
-        raise ValueError(
+        raise InputError(
             "Standard errors need trees on different samples, but each of these saw every row. "
             "Refit with sampling='matched'."
         )
     if method is not None and settings.sampling not in DESIGNS[method]:
-        raise ValueError(
+        raise InputError(
             f"method={method!r} does not suit this forest, which used "
             f"sampling={settings.sampling!r}. Refit with sampling={DESIGNS[method][0]!r}."
         )
     if settings.n_estimators < max(2, settings.group_size):
-        raise ValueError(
+        raise InputError(
             f"Standard errors need at least {max(2, settings.group_size)} trees, and this forest "
             f"has {settings.n_estimators}. Refit with a larger n_estimators."
         )

@@ -10,9 +10,10 @@ import numpy as np
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.grid import Columns, finite_range
+from polars_rfvar.errors import InputError
+from polars_rfvar.kernels.compiler.lanes import LANES
+from polars_rfvar.kernels.numerics.closed_forms import closed_form
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.closed_forms import closed_form
-from polars_rfvar.trees.lanes import LANES
 
 KERNELS = ("centered", "uniform")
 _LEFT_OUT_ROWS = 1000
@@ -47,11 +48,11 @@ def kernel_matrix(points: Any, others: Any, kernel: str, depth: int) -> Floats:
     checks.integer("depth", depth, 0, limits.KERF_DEPTH)
     points, others = (np.array(rows, np.float64, order="C", ndmin=2) for rows in (points, others))
     if points.ndim != 2 or others.shape[1:] != points.shape[1:] or not points.shape[1]:
-        raise ValueError(
+        raise InputError(
             f"The points need the same features, but are {points.shape} and {others.shape}."
         )
     if any(((rows < 0) | (rows > 1)).any() for rows in (points, others)):
-        raise ValueError("The points must lie in [0, 1]. Scale each feature by its range.")
+        raise InputError("The points must lie in [0, 1]. Scale each feature by its range.")
     limits.check(len(points) * len(others), limits.PAIRS, "pairs", "Pass fewer points at a time.")
     matrix = np.empty((len(points), len(others)))
     for block in _blocks(len(points), others, depth):

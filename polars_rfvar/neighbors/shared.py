@@ -6,11 +6,12 @@ import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
 from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.ensemble import Ensemble
 from polars_rfvar.forest.growing import leaf_members
 from polars_rfvar.forest.model import Model
+from polars_rfvar.kernels.leaves.pairs import Occupants, Pairs, find_quantiles, share_leaves
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.sharing import Occupants, Pairs, find_quantiles, share_leaves
 
 _CELLS_A_BLOCK = 2**20
 _PAIRS_A_BLOCK = 2**24
@@ -82,7 +83,7 @@ def index_rows(model: Model, codes: Codes, workers: Workers) -> LeafIndex:
 def index_training(model: Model, data: Dataset, kerf: bool, workers: Workers) -> LeafIndex:
     """Index the rows that fill the leaves, so that totals are in proportion to forest weights."""
     if model.settings.bias_correction:
-        raise ValueError(
+        raise InputError(
             "A bias-corrected prediction is not a weighted mean of training rows. "
             "Refit with bias_correction=False."
         )

@@ -10,6 +10,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import table
 from polars_rfvar.data.features import Feature, values_of
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.parallel import Workers, workers_for
@@ -50,7 +51,7 @@ def _paired(frame: AnyFrame, other: Any, features: list[str]) -> AnyFrame:
     checks.require_columns(features, table.names_of(other), "feature")
     heights = [rows.lazy().select(pl.len()).collect().item() for rows in (frame, other)]
     if heights[0] != heights[1]:
-        raise ValueError(
+        raise InputError(
             f"contrast pairs rows by position, but the frames have {heights[0]:,} and "
             f"{heights[1]:,} rows. Make the other one with with_columns."
         )
@@ -101,7 +102,7 @@ def contrast(
     if checks.flag("average", average) or by is not None:
         return average_by(averager, paired, by, weights, difference=True)
     if weights is not None:
-        raise ValueError("weights apply to a mean, so they need average=True or by=.")
+        raise InputError("weights apply to a mean, so they need average=True or by=.")
     return attach(paired, _Contraster(averager), prefix).drop(HIDDEN)  # type: ignore[type-var]
 
 
@@ -136,17 +137,17 @@ def partial_dependence(
     features = {known.name: known for known in averager.model.roles.features}
     if not isinstance(feature, str) or feature not in features:
         hint = checks.suggestion(str(feature), features)
-        raise ValueError(f"{feature!r} is not one of the forest's features.{hint}")
+        raise InputError(f"{feature!r} is not one of the forest's features.{hint}")
     refuse_clashes([feature], list(averager.schema), "")
     if weights == feature:
-        raise ValueError(f"{feature!r} is overwritten by the grid. Copy it to use it as weights.")
+        raise InputError(f"{feature!r} is overwritten by the grid. Copy it to use it as weights.")
     if not isinstance(grid, Iterable) or isinstance(grid, str):
         column = values_of(table.collect(frame, [feature]), feature)
         values = _default_grid(features[feature], column, checks.integer("grid", grid, 2, 10_000))
     else:
         values = pl.Series("values", grid, strict=False)
     if values.is_empty():
-        raise ValueError(f"There is no value of {feature!r} for the grid. Pass some with grid=.")
+        raise InputError(f"There is no value of {feature!r} for the grid. Pass some with grid=.")
     settings = (pl.lit(values[i : i + 1]).first().alias(feature) for i in range(len(values)))
     means = [average_by(averager, frame.with_columns(value), None, weights) for value in settings]
     return pl.concat(means).insert_column(0, values.alias(feature))
@@ -163,7 +164,7 @@ def covariance(
     """
     scorer = averager_for(forest, workers_for(n_jobs), **options)
     if len(scorer.selection.picks) > 1 or not scorer.estimator.calibrate:
-        raise ValueError("covariance is for one calibrated output. Pick it with label= or time=.")
+        raise InputError("covariance is for one calibrated output. Pick it with label= or time=.")
     scorer.with_noise = True
     rows = table.collect(frame.head(limits.COVARIANCE_ROWS + 1), scorer.inputs)
     limits.check(

@@ -6,6 +6,7 @@ from typing import Any
 from polars_rfvar import checks
 from polars_rfvar.data import labelled, table
 from polars_rfvar.data.table import FeatureChoice
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest.public import Forest, GroupedForests
 from polars_rfvar.forest.settings import resolve
 from polars_rfvar.inference.training import train
@@ -109,7 +110,7 @@ def with_defaults(options: dict[str, Any]) -> dict[str, Any]:
     defaults: dict[str, Any] = fit.__kwdefaults__ or {}
     for name in options:
         if name not in defaults:
-            raise TypeError(f"fit has no option {name!r}.{checks.suggestion(name, defaults)}")
+            raise InputTypeError(f"fit has no option {name!r}.{checks.suggestion(name, defaults)}")
     return defaults | options
 
 
@@ -128,7 +129,7 @@ def fit_by(
     workers = workers_for(options["n_jobs"], options["progress"])
     roles = {name: options[name] for name in ROLES[1:]}
     if not keys or target in keys:
-        raise ValueError("by must name the columns that form the groups, and not the target.")
+        raise InputError("by must name the columns that form the groups, and not the target.")
     names, needed = labelled.training_columns(
         table.schema_of(frame), features, target=target, **roles
     )

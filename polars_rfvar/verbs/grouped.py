@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.data import table
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.model import Model
 from polars_rfvar.forest.public import GroupedForests, model_of
 from polars_rfvar.verbs.rowwise import Scorer
@@ -58,7 +59,7 @@ class GroupScorer(Scorer):
     def _report(self, unknown: list[Any]) -> None:
         message = f"No forest was fitted for {checks.listed(self.by)} = {checks.listed(unknown)}."
         if self.strict:
-            raise ValueError(f"{message} Filter those rows out, or drop unseen=.")
+            raise InputError(f"{message} Filter those rows out, or drop unseen=.")
         if not self.warned:
             self.warned = True
             checks.warn(f"{message} Those rows get nulls; unseen='error' refuses them.")

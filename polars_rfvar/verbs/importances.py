@@ -11,6 +11,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import labelled
 from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest.model import Model
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.importance.impurity import impurity
@@ -53,13 +54,13 @@ def _measure(
         return measure.floored(_on_training_rows(measure, model, *found, workers), found[0])
     data, seen = labelled.held_out_set(frame, roles, model.grid, model.sketches, workers)
     if seen and oob is None:
-        raise ValueError(
+        raise InputError(
             "This frame repeats training rows, but its fingerprint is not the training frame's, so "
             "trees would be scored on rows that they saw. Pass the training frame unchanged, or "
             "held-out rows. oob=False takes the rows as held out."
         )
     if data.n_rows < 2:
-        raise ValueError("Permutation needs at least 2 rows to swap values between.")
+        raise InputError("Permutation needs at least 2 rows to swap values between.")
     values = measure.of_forest(trees, model.settings, data, data, every_row(data), workers)
     return measure.floored(values, data)
 
@@ -112,7 +113,7 @@ def default_subsample(n_units: int) -> int:
 def _plan(model: Model, data: Dataset, method: str, n_resamples: int, size: Any, seed: Any) -> Plan:
     n_units, units = data.n_units, "rows" if data.clusters is None else "clusters"
     if method in BOOTSTRAPS and size is not None:
-        raise ValueError(
+        raise InputError(
             f"method={method!r} draws as many {units} as there are. Drop subsample_size."
         )
     kept = default_subsample(n_units)
@@ -121,7 +122,7 @@ def _plan(model: Model, data: Dataset, method: str, n_resamples: int, size: Any,
     if method not in BOOTSTRAPS and not (
         2 <= kept < n_units and model.settings.can_draw_from(kept)
     ):
-        raise ValueError(
+        raise InputError(
             f"A forest cannot be refitted on {kept} of the {n_units} {units}. "
             "Use more of them, or another subsample_size."
         )
@@ -143,7 +144,7 @@ def importance_ci_with(
         options = with_defaults(fit_options | {"seed": given["seed"] or 0})
         forest = fit_with(frame, forest, features, options, workers)
     elif fit_options:
-        raise TypeError(
+        raise InputTypeError(
             f"importance_ci has no option {checks.listed(fit_options)} for a fitted forest."
         )
     model = model_of(forest)

@@ -10,14 +10,15 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import labelled, table
 from polars_rfvar.data.table import FeatureChoice, FeatureReader, Roles
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.model import Model
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.out_of_bag import training_set
+from polars_rfvar.kernels.leaves.pairs import Pairs
 from polars_rfvar.neighbors.infinite import Smoother
 from polars_rfvar.neighbors.shared import LeafIndex, index_rows, index_training
 from polars_rfvar.parallel import Workers, workers_for
-from polars_rfvar.trees.sharing import Pairs
 from polars_rfvar.verbs.rowwise import AnyFrame, Frame, Scorer, attach, floats
 from polars_rfvar.verbs.selection import Selection, number_text
 
@@ -141,10 +142,10 @@ class QuantileScorer(Scorer):
         workers: Workers,
     ) -> None:
         if model.roles.target.task != "regression":
-            raise ValueError(f"Quantiles are for regression, not {model.roles.target.task}.")
+            raise InputError(f"Quantiles are for regression, not {model.roles.target.task}.")
         levels = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
         if not levels or not all(checks.is_number(level) and 0 <= level <= 1 for level in levels):
-            raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
+            raise InputError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         asked = list(dict.fromkeys(map(float, levels)))
         self.levels, self.places = np.unique(asked, return_inverse=True)
         self.model, self.index, self.workers = model, index, workers

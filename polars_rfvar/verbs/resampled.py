@@ -9,6 +9,7 @@ import polars as pl
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import labelled, table
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.inference import resampling
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.resampling import Plan
@@ -34,7 +35,7 @@ def _named(result: Any) -> dict[Any, Any]:
             return dict(zip(result["term"], result["estimate"], strict=True))
         if result.height == 1:
             return result.row(0, named=True)
-        raise ValueError("A statistic's frame needs one row, or the columns term and estimate.")
+        raise InputError("A statistic's frame needs one row, or the columns term and estimate.")
     if isinstance(result, Mapping):
         return dict(result)
     if isinstance(result, pl.Series | list | tuple) or np.ndim(result):
@@ -46,7 +47,7 @@ def _terms(result: Any) -> dict[str, float]:
     terms = {}
     for name, value in _named(result).items():
         if value is not None and (np.ndim(value) or not hasattr(value, "__float__")):
-            raise TypeError(f"The statistic must give numbers, but {name!r} is {value!r}.")
+            raise InputTypeError(f"The statistic must give numbers, but {name!r} is {value!r}.")
         terms[str(name)] = np.nan if value is None else float(value)
     return terms
 
@@ -81,7 +82,7 @@ def resample(
         "interval", interval, ("normal",) if method == "jackknife" else ("normal", "quantile")
     )
     if not callable(statistic) and not isinstance(statistic, pl.Expr):
-        raise TypeError(f"statistic must be a function or an expression, not {statistic!r}.")
+        raise InputTypeError(f"statistic must be a function or an expression, not {statistic!r}.")
     rows, conf_level = table.eager(frame), checks.level(conf_level)
     clusters = None
     if cluster is not None and rows.height:
@@ -91,7 +92,7 @@ def resample(
     if subsample_size is not None:
         size = checks.count_or_share("subsample_size", subsample_size, n_units, "rows or clusters")
     if not 0 < size < n_units:
-        raise ValueError(
+        raise InputError(
             f"Resampling needs 2 rows or clusters, and one to spare, not {size} of {n_units}."
         )
     count = n_units if method == "jackknife" else checks.integer("n_resamples", n_resamples, 2)

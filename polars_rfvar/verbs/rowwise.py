@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.data import table
+from polars_rfvar.errors import InputError, InputTypeError
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
@@ -45,9 +46,9 @@ def prefixed(columns: list[pl.Series], prefix: str) -> list[pl.Series]:
 
 def refuse_clashes(present: Sequence[str], outputs: Sequence[str], prefix: str) -> None:
     if not isinstance(prefix, str):
-        raise TypeError(f"prefix must be text, not {prefix!r}.")
+        raise InputTypeError(f"prefix must be text, not {prefix!r}.")
     if clashes := sorted({prefix + name for name in outputs}.intersection(present)):
-        raise ValueError(
+        raise InputError(
             f"The frame already has the column {checks.listed(clashes)}, and nothing is "
             "overwritten. Rename it or, in a row-wise verb, pass prefix=."
         )

@@ -10,6 +10,7 @@ from polars_rfvar import checks
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.grid import Columns
 from polars_rfvar.data.table import FeatureReader
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.model import Model
 from polars_rfvar.forest.outputs import Outputs, evaluate
 from polars_rfvar.inference.intervals import as_series
@@ -139,7 +140,7 @@ class RangePredictor(Predictor):
     def __init__(self, model: Model, conf_level: float, unseen: str, workers: Workers) -> None:
         target, found = model.roles.target, model.calibration
         if target.task != "regression":
-            raise ValueError(
+            raise InputError(
                 f"predict_interval is for regression, not {target.task}. Use predict_se."
             )
         require_out_of_bag(model, "predict_interval")
@@ -147,7 +148,7 @@ class RangePredictor(Predictor):
         # The conformal ranks: a new residual is equally likely to fall in each gap between these.
         outside = int((1 - checks.level(conf_level)) * (len(residuals) + 1) + 1e-9)
         if found is None or not outside:
-            raise ValueError(
+            raise InputError(
                 f"conf_level={conf_level} is more than {len(residuals):,} out-of-bag residuals can "
                 "support. Lower it, or refit with more rows and trees."
             )

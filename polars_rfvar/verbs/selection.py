@@ -10,6 +10,7 @@ import polars as pl
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.target import Target
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest.outputs import Outputs, Quantity
 from polars_rfvar.inference.intervals import (
     UNBOUNDED,
@@ -32,7 +33,7 @@ class Pick(NamedTuple):
 def _read_times(values: Any) -> list[float]:
     times = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
     if not times or not all(checks.is_number(time) and 0 <= time < np.inf for time in times):
-        raise ValueError(f"time= takes a number of 0 or more, and times= a list, not {values!r}.")
+        raise InputError(f"time= takes a number of 0 or more, and times= a list, not {values!r}.")
     limits.check(len(times), limits.OUTPUT_TIMES, "times", "Ask for fewer at once.")
     return list(dict.fromkeys(map(float, times)))
 
@@ -57,7 +58,7 @@ class Selection:
         **unknown: Any,
     ) -> "Selection":
         for name in unknown:
-            raise TypeError(f"This verb has no option {name!r}.{checks.suggestion(name, _OPTIONS)}")
+            raise InputTypeError(f"There is no option {name!r}.{checks.suggestion(name, _OPTIONS)}")
         checks.one_of("aggregate", aggregate, ("mean", "kerf"))
         quantity = Quantity(target, kerf=aggregate == "kerf")
         classes = (
@@ -69,7 +70,7 @@ class Selection:
             classes = {"": target.find_class(label)}
         if time is not None or times is not None:
             if target.task != "survival" or not (time is None or times is None):
-                raise ValueError("Give either time= or times=, and only for a survival forest.")
+                raise InputError("Give either time= or times=, and only for a survival forest.")
             asked = _read_times([time] if times is None else times)
             ascending = sorted(asked)
             picks = [

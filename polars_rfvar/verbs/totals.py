@@ -13,8 +13,8 @@ from polars_rfvar.data.grid import Columns
 from polars_rfvar.forest.outputs import Outputs
 from polars_rfvar.inference import averages
 from polars_rfvar.inference.averages import Totals
+from polars_rfvar.kernels.numerics.exact import N_PARTS
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.trees.exact import N_PARTS
 from polars_rfvar.verbs.rowwise import HIDDEN, AnyFrame, refuse_clashes
 from polars_rfvar.verbs.scorers import ErrorPredictor
 

@@ -10,6 +10,7 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 
 from polars_rfvar.engines.duckdb.database import Database
 from polars_rfvar.engines.duckdb.functions import Functions
+from polars_rfvar.errors import InputTypeError
 from polars_rfvar.forest.public import Forest, model_of
 
 _MACRO_FILES = ("calls.sql", "models.sql", "scoring.sql", "averages.sql")
@@ -47,9 +48,9 @@ def _database_key(con: duckdb.DuckDBPyConnection) -> str:
 
 def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> Mapping[str, Forest]:
     if not isinstance(con, duckdb.DuckDBPyConnection):
-        raise TypeError(f"Expected a connection from duckdb.connect(), not {type(con).__name__}.")
+        raise InputTypeError(f"Expected a DuckDB connection, not {type(con).__name__}.")
     if not isinstance(forests, Mapping) or not all(isinstance(name, str) for name in forests):
-        raise TypeError("forests must map names to forests, as in {'price': forest}.")
+        raise InputTypeError("forests must map names to forests, as in {'price': forest}.")
     for forest in forests.values():
         model_of(forest)
     database = Database.opened_by(con, _database_key(con))

@@ -11,6 +11,7 @@ from polars_rfvar import checks
 from polars_rfvar.data import table
 from polars_rfvar.engines.duckdb import values
 from polars_rfvar.engines.duckdb.database import Database
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest import files
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference import metrics
@@ -34,7 +35,7 @@ _ON_ROWS: dict[str, Any] = {
 
 def is_file(source: str | None) -> bool:
     if not isinstance(source, str):
-        raise TypeError(f"A path or a table's name must be text, not {source!r}.")
+        raise InputTypeError(f"A path or a table's name must be text, not {source!r}.")
     local = "://" not in source or source.startswith("file://")
     return local and "*" not in source and (source.endswith(".parquet") or "/" in source)
 
@@ -105,7 +106,7 @@ def _load(database: Database, name: str, rows: pa.Array, options: dict[str, Any]
         if wanted in names:
             stored = stored.filter(pc.equal(stored["name"], wanted))
         elif len(names) > 1 or "name" in options:
-            raise ValueError(
+            raise InputError(
                 f"No stored forest is named {wanted!r}. "
                 f"Pick one of {checks.listed(names)} with name :=."
             )
@@ -118,7 +119,7 @@ def run(
     if verb == "models":
         return _listing(database, sorted(database.forests))
     if not isinstance(name, str):
-        raise TypeError(f"A forest's name must be text, not {name!r}.")
+        raise InputTypeError(f"A forest's name must be text, not {name!r}.")
     if verb == "fit":
         database.add(name, _fit(rows, options))
     elif verb == "load":
@@ -128,7 +129,7 @@ def run(
         return forest.summary()
     if verb == "save":
         if not is_file(path := options.get("path")) and "://" not in str(path):
-            raise ValueError(f"rf_load would take {path!r} for a table. End the name in .parquet.")
+            raise InputError(f"rf_load would take {path!r} for a table. End the name in .parquet.")
         forest.save(database.permitted(options["path"]))
     elif verb in _ON_ROWS or verb == "index":
         frame = values.frame_of(rows, model_of(forest).roles.names)

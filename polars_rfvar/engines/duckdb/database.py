@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 
 from polars_rfvar import checks
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.files import local_path
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.neighbors.shared import LeafIndex
@@ -72,7 +73,7 @@ class Database:
 
     def forest(self, name: str) -> Forest:
         if name not in self.forests:
-            raise ValueError(
+            raise InputError(
                 f"There is no forest named {name!r}.{checks.suggestion(str(name), self.forests)} "
                 "rf_models() lists them; rf_fit, rf_load and register add them."
             )
@@ -87,7 +88,7 @@ class Database:
         """Return a local path, if DuckDB's own limits on file access allow it."""
         path = local_path(location)
         if path is None:
-            raise ValueError(
+            raise InputError(
                 "rf_save writes local files. Use COPY (FROM rf_export(...)) TO the URI."
             )
         for con in [con for con, database in list(_users.items()) if database is self]:

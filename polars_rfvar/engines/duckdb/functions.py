@@ -15,6 +15,7 @@ from polars_rfvar.data import labelled, table
 from polars_rfvar.engines.duckdb import calls, values
 from polars_rfvar.engines.duckdb.database import ROW_WISE, Database, read_options
 from polars_rfvar.engines.duckdb.values import ALWAYS_THERE, folded, frame_of, quoted, single
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest import arrow, views
 from polars_rfvar.forest.public import model_of
 from polars_rfvar.verbs.rowwise import refuse_clashes
@@ -108,7 +109,7 @@ class Functions:
         """The query that unpacks `__rf` into named columns."""
         options, schema = read_options(text), dict(self.database.scorer(verb, name, text).schema)
         if len(set(map(folded, schema))) < len(schema):
-            raise ValueError("Two classes differ only in case, as SQL names cannot. Use label :=.")
+            raise InputError("Two classes differ only in case, as SQL names cannot. Use label :=.")
         sources = (
             {_CLASS: f"__rf.label::{values.sql_type(schema.pop(_CLASS))}"}
             if _CLASS in schema
@@ -142,7 +143,7 @@ class Functions:
                 return pl.DataFrame(schema=schema).clear(len(part))
             scorer = self.database.scorer(verb, names[first].as_py(), texts[first].as_py())
             if not schema.keys() <= scorer.schema.keys():
-                raise ValueError(
+                raise InputError(
                     "rf_predict_class is for classifiers."
                     if _CLASS in schema
                     else "A classifier has an estimate for each class. Pick one with label :=, or "

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from polars_rfvar import checks
+from polars_rfvar.errors import InputTypeError
 
 ALWAYS_THERE = "__rf_one"
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
@@ -80,7 +81,7 @@ def single(values: pa.ChunkedArray) -> pa.Array:
 def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame:
     """Return a struct's fields, or those that match `names`, which then spell them."""
     if not pa.types.is_struct(rows.type):
-        raise TypeError(
+        raise InputTypeError(
             f"Expected a whole row, but got {rows.type}. Pass the table's alias, as in "
             "rf_predict('m', t) FROM listings t, and let no column share the alias's name."
         )

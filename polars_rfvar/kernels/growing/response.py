@@ -1,0 +1,168 @@
+"""Turn a node's target into the integers that the split search adds up.
+
+Every task becomes one number a row. Squared error uses the target. Log-rank uses the node's
+log-rank scores, whose sum over a child is that test's observed minus expected events. With classes
+it is a random two-way grouping of them, which serves only to order category levels.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined
+from polars_rfvar.kernels.compiler.lanes import (
+    LANES,
+    convert,
+    lane_numbers,
+    lane_sum,
+    load,
+    splat,
+    store,
+    where,
+)
+from polars_rfvar.kernels.compiler.pointers import Pointer
+from polars_rfvar.kernels.growing.workspace import (
+    ENTROPY,
+    EXACT_ROWS,
+    GINI,
+    LOGRANK,
+    Node,
+    Problem,
+    Response,
+)
+from polars_rfvar.kernels.numerics.streams import below
+
+
+class Whole(NamedTuple):
+    """The node as a whole, in the units of `Response`."""
+
+    splittable: bool
+    value: float
+    weight: float
+    n_classes: int  # present in the node; 0 for a numeric response
+    explainable: float  # the gain of a split that knew each row's response
+
+
+@inlined
+def sum_budget(size: int) -> float:
+    """What absolute values may add up to. Small nodes pack a count into the same int32."""
+    return 2.0**23 if size <= EXACT_ROWS else 2.0**30
+
+
+@helper
+def _quantize_weights(node: Node, weight: Pointer, response: Response) -> float:
+    total = 0.0
+    for i in range(node.size):
+        response.row_weights[i] = weight[node.rows[i]]
+        total += response.row_weights[i]
+    scale, quantized = sum_budget(node.size) / total, 0
+    for i in range(node.size):
+        response.weights[i] = np.int32(response.row_weights[i] * scale) + 1
+        quantized += response.weights[i]
+    return float(quantized)
+
+
+@helper
+def _logrank_scores(node: Node, weighted: bool, response: Response) -> None:
+    """Score each row by its event less the node's Nelson-Aalen hazard up to its time."""
+    at_risk, events = 0.0, 0.0
+    for i in range(node.size - 1, -1, -1):
+        code = as_int(node.target[i])
+        weight = response.row_weights[i] if weighted else 1.0
+        at_risk += weight
+        events += weight * (~code & 1)
+        first_of_time = i == 0 or as_int(node.target[i - 1]) >> 1 != code >> 1
+        response.scores[i] = events / at_risk * first_of_time
+        events *= not first_of_time
+    hazard = 0.0
+    for i in range(node.size):
+        hazard += response.scores[i]
+        response.scores[i] = (~as_int(node.target[i]) & 1) - hazard
+
+
+@helper
+def _find_classes(node: Node, starts: Pointer) -> int:
+    n_classes = 1
+    starts[0] = 0
+    for i in range(1, node.size):
+        starts[n_classes] = i
+        n_classes += node.target[i] != node.target[i - 1]
+    starts[n_classes] = node.size
+    return n_classes
+
+
+@helper
+def _group_classes(
+    n_classes: int, criterion: int, weighted: bool, response: Response, stream: Pointer
+) -> float:
+    """Score the classes 0 or 1 at random, and return the gain of telling the two apart."""
+    anchor = below(stream, n_classes - 1)
+    ones, zeros, squared_ones, squared_zeros = 0.0, 0.0, 0.0, 0.0
+    for index in range(n_classes):
+        side = index - anchor if 0 <= index - anchor <= 1 else below(stream, 2)
+        weight = 0.0
+        for i in range(response.class_starts[index], response.class_starts[index + 1]):
+            response.scores[i] = side
+            weight += response.weights[i] if weighted else 1
+        ones += side * weight
+        zeros += (1 - side) * weight
+        squared_ones += side * weight * weight
+        squared_zeros += (1 - side) * weight * weight
+    both = ones + zeros
+    if criterion == ENTROPY:
+        return ones * np.log2(both / ones) + zeros * np.log2(both / zeros)
+    return squared_ones / ones + squared_zeros / zeros - (squared_ones + squared_zeros) / both
+
+
+@inlined
+def _quantize_scores(
+    scores: Pointer, size: int, weighted: bool, response: Response
+) -> tuple[bool, float, float]:
+    """Fill `response.values`. Returns whether they vary, their sum and their sum of squares."""
+    origin, zero = scores[0], splat(0, np.float64)  # from the first score, a constant is exactly 0
+    total, mass = zero, zero
+    for i in range(0, size, LANES):
+        inside = lane_numbers() < size - i
+        weight = load(response.row_weights, i) if weighted else zero + 1
+        total += where(inside, (load(scores, i) - origin) * weight, 0)
+        mass += where(inside, weight, 0)
+    mean = lane_sum(total) / (lane_sum(mass) if weighted else float(size))
+    spread = zero
+    for i in range(0, size, LANES):
+        deviation = load(scores, i) - origin - mean
+        if weighted:
+            deviation = deviation * load(response.row_weights, i)
+        deviation = where(lane_numbers() < size - i, deviation, 0)
+        store(response.scores, i, deviation)
+        spread += max(deviation, zero - deviation)
+    absolute = lane_sum(spread)
+    if not absolute > 1e-280:
+        return False, 0.0, 0.0
+    scale, sums, squares = sum_budget(size) / absolute, splat(0, np.int32), splat(0, np.float32)
+    for i in range(0, size, LANES):
+        values = convert(load(response.scores, i) * scale, np.int32)
+        store(response.values, i, values)
+        sums += values
+        squares += convert(values, np.float32) * convert(values, np.float32)
+    return True, np.float64(lane_sum(sums)), np.float64(lane_sum(squares))
+
+
+@inlined
+def prepare_response(problem: Problem, node: Node, response: Response, stream: Pointer) -> Whole:
+    """Fill `response` for a node."""
+    weighted, criterion = problem.weighted, problem.criterion
+    weight = _quantize_weights(node, problem.weight, response) if weighted else float(node.size)
+    scores, n_classes, explainable = node.target, 0, 0.0
+    if criterion == LOGRANK:
+        _logrank_scores(node, weighted, response)
+        scores = response.scores
+    elif criterion == GINI or criterion == ENTROPY:
+        n_classes = _find_classes(node, response.class_starts)
+        if n_classes == 1 or not problem.any_categorical:
+            return Whole(n_classes > 1, 0.0, weight, n_classes, 0.0)
+        explainable = _group_classes(n_classes, criterion, weighted, response, stream)
+        scores = response.scores
+    varies, value, squares = _quantize_scores(scores, node.size, weighted, response)
+    if n_classes == 0:
+        explainable = squares * node.size / weight
+    return Whole(varies, value, weight, n_classes, explainable)

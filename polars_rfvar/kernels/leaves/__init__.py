@@ -1,0 +1,1 @@
+"""What leaves hold, and what is read from them."""

@@ -1,0 +1,84 @@
+"""The loss of single trees, each on the rows that it has a leaf for."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_rfvar.arrays import Floats
+from polars_rfvar.kernels.compiler.jit import as_int, kernel
+from polars_rfvar.kernels.compiler.pointers import advance, raw
+
+
+@kernel
+def squared_losses(
+    leaves: NDArray[np.int32],
+    values: Floats,
+    step_starts: NDArray[np.int64],
+    steps: Floats,
+    outcome: Floats,
+    weight: Floats,
+    scratch: NDArray[np.int32],
+    rises: Floats,
+) -> None:
+    """Fill `rises` (trees, variants) with the change in mean squared error, or in Brier score.
+
+    `leaves` is (trees, 1 + variants, rows), with the original leaves first.
+    """
+    n_trees, n_versions, n_rows = leaves.shape
+    moved, table, truth, weights = raw(scratch), raw(values), raw(outcome), raw(weight)
+    for tree in range(n_trees):
+        before = advance(raw(leaves), tree * n_versions * n_rows)
+        mass = 0.0
+        for row in range(n_rows):
+            mass += weights[row] * (before[row] >= 0)
+        for version in range(1, n_versions):
+            after, count, rise = advance(before, version * n_rows), 0, 0.0
+            for row in range(n_rows):
+                moved[count] = row
+                count += after[row] != before[row]
+            for i in range(count):
+                row = moved[i]
+                old, new = before[row], after[row]
+                if len(values):
+                    change = (table[new] - truth[row]) ** 2 - (table[old] - truth[row]) ** 2
+                else:
+                    change = 0.0
+                    for leaf, sign in ((new, 1), (old, -1)):
+                        for step in range(step_starts[leaf], step_starts[leaf + 1]):
+                            share, right = steps[step, 1], steps[step, 0] == truth[row]
+                            change += sign * share * (share - 2 * right)
+                rise += weights[row] * change
+            rises[tree, version - 1] = rise / mass
+
+
+@kernel
+def concordance(
+    ranks: NDArray[np.int32], times: Floats, weight: Floats, tally: Floats, results: Floats
+) -> None:
+    """Fill `results` with Harrell's C for each row of `ranks`, or NaN if no pair is comparable.
+
+    `ranks` orders the predicted survival, from 0 to below `len(tally) - 1`; negative ones are
+    skipped. `times` ascend, and are odd for censored rows. Tied predictions count a half.
+    """
+    n_rows, size = ranks.shape[1], len(tally)
+    for index in range(len(ranks)):
+        rank, sums = advance(raw(ranks), index * n_rows), raw(tally)
+        for place in range(size):
+            sums[place] = 0
+        later, pairs, discordant, added = 0.0, 0.0, 0.0, n_rows
+        for row in range(n_rows - 1, -1, -1):
+            if rank[row] < 0 or as_int(times[row]) & 1:
+                continue
+            while times[added - 1] > times[row]:  # a Fenwick tree of the rows that outlived it
+                added -= 1
+                place = rank[added] + 1
+                later += weight[added] * (place > 0)
+                while 0 < place < size:
+                    sums[place] += weight[added]
+                    place += place & -place
+            for start in (rank[row] + 0, rank[row] + 1):
+                place = start
+                while place:
+                    discordant += weight[row] * sums[place] / 2
+                    place &= place - 1
+            pairs += weight[row] * later
+        results[index] = 1 - discordant / pairs

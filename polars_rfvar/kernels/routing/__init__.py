@@ -1,0 +1,1 @@
+"""From values to codes, and from codes to leaves."""

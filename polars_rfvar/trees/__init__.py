@@ -1,1 +1,0 @@
-"""The compiled core: arrays in, arrays out. The only package that uses Numba."""
