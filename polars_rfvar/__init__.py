@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import polars_rfvar.engines.polars  # noqa: F401 (adds the rf namespace)
+from polars_rfvar import errors
 from polars_rfvar.forest.public import Forest, GroupedForests, load, load_grouped
 from polars_rfvar.neighbors.infinite import centered_kernel, uniform_kernel
 from polars_rfvar.verbs.effects import average, contrast, covariance, partial_dependence
 from polars_rfvar.verbs.evaluating import error_curve, evaluate
 from polars_rfvar.verbs.fitting import fit, fit_by
 from polars_rfvar.verbs.importances import importance, importance_ci
-from polars_rfvar.verbs.kernels import forest_weights, kerf, kerf_errors, kernel, predict_quantiles
+from polars_rfvar.verbs.neighbors import forest_weights, kernel, predict_quantiles
 from polars_rfvar.verbs.predicting import predict, predict_interval, predict_se, prediction
-from polars_rfvar.verbs.resampled import resample
+from polars_rfvar.verbs.smoothing import kerf, kerf_errors
+from polars_rfvar.verbs.statistics import resample
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -26,6 +27,7 @@ __all__ = [
     "contrast",
     "covariance",
     "error_curve",
+    "errors",
     "evaluate",
     "fit",
     "fit_by",

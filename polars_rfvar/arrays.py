@@ -1,5 +1,7 @@
 """Names for the array types that pass between modules."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,6 +10,9 @@ Codes = NDArray[np.int32]
 Offsets = NDArray[np.int64]
 Counts = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
+NamedArrays = dict[str, NDArray[Any]]
+
+NOTHING: Floats = np.empty(0)
 
 
 def offsets_of(sizes: NDArray[np.integer] | list[int]) -> Offsets:

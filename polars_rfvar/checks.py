@@ -33,6 +33,11 @@ def listed(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(map(repr, items[:most])) + more
 
 
+def number_text(value: float) -> str:
+    """Spell a number for a column's name."""
+    return repr(value + 0.0).removesuffix(".0")
+
+
 def suggestion(text: str, known: Iterable[str]) -> str:
     """Return a sentence that names the nearest known text, if any is near."""
     folded = {fold(item): item for item in known}
@@ -58,9 +63,10 @@ def require_columns(wanted: Iterable[str], present: Collection[str], role: str) 
         )
 
 
-def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name}={value!r} is not known. Use one of {listed(choices)}.")
+    return value
 
 
 def is_integer(value: Any) -> bool:
@@ -77,20 +83,27 @@ def integer(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:
     return int(value)
 
 
-def seed(value: Any) -> int:
-    return integer("seed", value, 0, 2**64 - 1)
-
-
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{name} must be True or False, not {value!r}.")
     return value
 
 
-def level(value: Any) -> float:
+def level(name: str, value: Any) -> float:
     if not is_number(value) or not 0 < value < 1:
-        raise InputError(f"conf_level must be between 0 and 1, such as 0.95, not {value!r}.")
+        raise InputError(f"{name} must be between 0 and 1, such as 0.95, not {value!r}.")
     return float(value)
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InputTypeError(f"{name} must be text, not {value!r}.")
+    return value
+
+
+def as_list(choice: Any) -> list[Any]:
+    """Read an option that takes one name, several or None."""
+    return list(choice) if isinstance(choice, list | tuple) else [] if choice is None else [choice]
 
 
 def count_or_share(name: str, value: Any, whole: int, what: str) -> int:

@@ -95,8 +95,6 @@ SERIAL = Workers(1)
 
 def workers_for(n_jobs: int | None, progress: bool | None = False) -> Workers:
     """Check the user's options. None and -1 mean every core."""
-    if progress is not None:
-        checks.flag("progress", progress)
     every_core = n_jobs is None or n_jobs == -1
     return Workers(_cores() if every_core else checks.integer("n_jobs", n_jobs, 1, 1024), progress)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from polars_rfvar import checks, extras
-from polars_rfvar.data import table
+from polars_rfvar.data import frames
 from polars_rfvar.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _BAND = {"estimate": "estimate", "low": "conf_low", "high": "conf_high"}
 
 def _fields(frame: Any, **sources: str) -> pl.DataFrame:
     """Return some columns under plain names."""
-    rows = table.collect(frame, list(dict.fromkeys(sources.values())), "plotted")
+    rows = frames.collect(frame, list(sources.values()), "plotted")
     fields = pl.DataFrame([rows.get_column(source).alias(name) for name, source in sources.items()])
     return fields.cast({pl.Decimal: pl.Float64})
 
@@ -34,7 +34,7 @@ def _free(title: str) -> dict[str, Any]:
 
 def importance(result: pl.DataFrame, top: int = 25) -> "LayerChart":
     """The largest terms of `importance` or `importance_ci`. Grey intervals include 0."""
-    has_interval = "conf_low" in table.names_of(result)
+    has_interval = "conf_low" in frames.names_of(result)
     rows = _fields(result, term="term", **(_BAND if has_interval else {"estimate": "estimate"}))
     if not has_interval:
         rows = rows.with_columns(low=0.0, high="estimate")
@@ -55,7 +55,7 @@ def importance(result: pl.DataFrame, top: int = 25) -> "LayerChart":
 
 def estimates(result: pl.DataFrame, against: str, *, prefix: str = "") -> "LayerChart":
     """`predict_se` or `predict_interval` against observed or true values, for up to 2,000 rows."""
-    kind = "conf" if f"{prefix}conf_low" in table.names_of(result) else "pred"
+    kind = "conf" if f"{prefix}conf_low" in frames.names_of(result) else "pred"
     ends = {end: f"{prefix}{kind}_{end}" for end in ("low", "high")}
     rows = _fields(result, actual=against, estimate=f"{prefix}estimate", **ends).drop_nulls()
     base = alt.Chart(rows.sample(min(rows.height, _MOST_MARKS), seed=0), width=380, height=380)
@@ -69,7 +69,7 @@ def estimates(result: pl.DataFrame, against: str, *, prefix: str = "") -> "Layer
 
 def partial_dependence(result: pl.DataFrame) -> "LayerChart":
     """The result of `partial_dependence`, for one output, with its band."""
-    feature = table.names_of(result)[0]
+    feature = frames.names_of(result)[0]
     rows = _fields(result, value=feature, **_BAND)
     dtype = rows.schema["value"]
     if dtype in (pl.Duration, pl.Time):  # Vega has no type for these
@@ -93,7 +93,7 @@ def partial_dependence(result: pl.DataFrame) -> "LayerChart":
 
 def error_curve(result: pl.DataFrame, measure: str | None = None) -> "Chart":
     """The result of `error_curve`: out-of-bag error by the number of trees."""
-    usual = (name for name in ("rmse", "brier_score", "c_index") if name in table.names_of(result))
+    usual = (n for n in frames.names_of(result) if n.startswith(("rmse", "brier_score", "c_index")))
     measure = measure or next(usual, "rmse")
     chart = alt.Chart(_fields(result, trees="n_estimators", error=measure), width=420)
     return chart.mark_line(color=_BLUE).encode(
@@ -104,7 +104,7 @@ def error_curve(result: pl.DataFrame, measure: str | None = None) -> "Chart":
 
 def survival(result: pl.DataFrame, by: str | None = None, *, prefix: str = "") -> "LayerChart":
     """A curve and its band for each row of `predict_se` or `average` with `times=`."""
-    stem, names = f"{prefix}conf_low_", table.names_of(result)
+    stem, names = f"{prefix}conf_low_", frames.names_of(result)
     times = [name.removeprefix(stem) for name in names if name.startswith(stem)]
     if not times or not 0 < len(result) * len(times) <= _MOST_MARKS:
         raise InputError("Pass a few rows from predict_se or average, called with times=[...].")

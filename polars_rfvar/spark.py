@@ -1,5 +1,49 @@
-"""polars_rfvar for Spark DataFrames. It needs the `spark` extra."""
+"""polars_rfvar for Spark DataFrames. It needs the `spark` extra.
 
-from polars_rfvar.engines.spark import fit, importance_ci, predict, predict_interval, predict_se
+Each function has its namesake's options. A result with a row for each row stays in Spark, and a
+summary comes back as a Polars frame.
+"""
 
-__all__ = ["fit", "importance_ci", "predict", "predict_interval", "predict_se"]
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import polars as pl
+
+import polars_rfvar as rfv
+from polars_rfvar.engines.spark import DataFrame, run
+from polars_rfvar.jobs.registry import VERBS
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+def _on_spark(
+    namesake: Callable[Concatenate[Any, P], Any], returns: type[R], otherwise: type[S] | None = None
+) -> Callable[Concatenate[DataFrame, P], R | S]:
+    verb = VERBS[namesake.__name__]
+
+    def function(frame: DataFrame, *arguments: Any, **options: Any) -> Any:
+        return run(verb, frame, verb.call(*arguments, **options))
+
+    verb.publish(function, DataFrame, returns | otherwise if otherwise else returns)
+    function.__module__ = __name__
+    return function
+
+
+fit = _on_spark(rfv.fit, rfv.Forest)
+predict = _on_spark(rfv.predict, DataFrame)
+predict_se = _on_spark(rfv.predict_se, DataFrame)
+predict_interval = _on_spark(rfv.predict_interval, DataFrame)
+predict_quantiles = _on_spark(rfv.predict_quantiles, DataFrame)
+kernel = _on_spark(rfv.kernel, DataFrame)
+forest_weights = _on_spark(rfv.forest_weights, DataFrame)
+contrast = _on_spark(rfv.contrast, DataFrame, pl.DataFrame)
+average = _on_spark(rfv.average, pl.DataFrame)
+partial_dependence = _on_spark(rfv.partial_dependence, pl.DataFrame)
+importance = _on_spark(rfv.importance, pl.DataFrame)
+importance_ci = _on_spark(rfv.importance_ci, pl.DataFrame)
+evaluate = _on_spark(rfv.evaluate, pl.DataFrame)
+error_curve = _on_spark(rfv.error_curve, pl.DataFrame)
+
+__all__ = [name for name, verb in VERBS.items() if "spark" in verb.engines]

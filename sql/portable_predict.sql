@@ -33,6 +33,8 @@ leaves AS (
     SELECT stage, tree, len(feature) + unnest(range(len(size))) AS node, unnest(value) AS value,
         coalesce(unnest(weight), 1) AS weight
     FROM trees
+    WHERE CASE WHEN len(value) = len(size) THEN true
+        ELSE error('This query needs one value a leaf. Use rf_predict.') END
 ),
 numbered AS MATERIALIZED (
     SELECT row_number() OVER () - 1 AS row_index, struct_pack(*COLUMNS(*)) AS cells

@@ -1,3 +1,4 @@
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -70,6 +71,20 @@ def case(request, train, new):
     rows, options = as_task(train, request.param)
     fitted = rfv.fit(rows, "y", n_estimators=60, **options)
     return rows, as_task(new, request.param)[0], fitted, ONE_OUTPUT[request.param]
+
+
+def connect(forest, database=":memory:", **tables):
+    con = duckdb.connect(database)
+    rfv.register(con, {"m": forest})
+    for name, frame in tables.items():
+        con.register("source", frame)
+        con.execute(f"CREATE TABLE {name} AS FROM source")
+    return con
+
+
+def with_ids(frame):
+    """Text that sorts in another order than the rows."""
+    return frame.with_columns(id=pl.format("r{}", pl.int_range(pl.len())))
 
 
 def same(first, second):

@@ -1,15 +1,17 @@
 """Importance, its intervals, and the measures of error."""
 
+from typing import get_args
+
 import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import polars_rfvar as rfv
-from polars_rfvar.forest.samples import Samples
-from polars_rfvar.importance.measures import KINDS, out_of_bag
-from polars_rfvar.inference.out_of_bag import training_set
+from polars_rfvar.attribution.measures import Kind, out_of_bag
+from polars_rfvar.fitting.rows import require_training_rows
 from polars_rfvar.inference.resampling import Plan
+from polars_rfvar.model.samples import Samples
 from polars_rfvar.parallel import SERIAL
 
 import reference
@@ -20,7 +22,7 @@ def by_term(result, column="estimate"):
     return dict(zip(result["term"], result[column], strict=True))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", get_args(Kind))
 def test_every_kind_finds_the_signal_and_leaves_the_forest_alone(case, kind):
     rows, new, forest, _ = case
     before = new.rf.predict_se(forest)
@@ -184,7 +186,7 @@ def test_the_double_bootstrap_scores_a_share_of_0_164():
     rows = numeric(5000)
     model = rows.rf.fit("y", n_estimators=2, sampling="bootstrap")._model
     data, plan, shares = (
-        training_set(model, rows, "", SERIAL)[0],
+        require_training_rows(model, rows, "", SERIAL)[0],
         Plan("double_bootstrap", 5000, None, 20, 0, 0),
         [],
     )

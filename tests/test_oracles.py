@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from polars_rfvar.data.dataset import UNWEIGHTED, Dataset
-from polars_rfvar.data.target import Target
-from polars_rfvar.inference import jackknives, metrics, published, resampling
+from polars_rfvar.arrays import NOTHING
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.inference import jackknives, published, resampling
 from polars_rfvar.inference.intervals import one_sided_p_values
 from polars_rfvar.inference.published import Spread
+from polars_rfvar.tasks.regression import Regression
 
 
 def oracle(name):
@@ -106,11 +107,10 @@ def test_little_bags_with_clusters_and_weights():
 
 def test_out_of_bag_error_leaves_out_rows_that_every_tree_saw():
     found = oracle("ranger_oob")
-    data = Dataset(
-        Target("y", "regression"), None, None, np.array(found["y"]), None, UNWEIGHTED, None, None
-    )
+    y = np.array(found["y"])
+    data = Dataset(None, np.empty((len(y), 0)), y[None], NOTHING, None, None)
     close(
-        metrics.measure(data, np.array(found["oob_prediction"], float)[:, None])["mse"],
+        Regression("y").measures(data, np.array(found["oob_prediction"], float)[:, None])["mse"],
         found["mse"],
     )
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import polars_rfvar as rfv
-from polars_rfvar.verbs.scorers import Predictor
+from polars_rfvar.jobs.predictors import Predictor
 
 from conftest import mixed, same
 

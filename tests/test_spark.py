@@ -9,7 +9,7 @@ import pytest
 
 from polars_rfvar import limits
 
-from conftest import same
+from conftest import same, with_ids
 
 sql = pytest.importorskip("pyspark.sql")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME") or os.environ.get("CI")):
@@ -66,6 +66,59 @@ def test_fits_and_refits_equal_the_local_ones(spark, case):
         rfs.importance_ci(frame, fitted, n_resamples=5),
         rows.rf.importance_ci(forest, n_resamples=5),
     )
+
+
+def test_every_other_verb_equals_polars(spark, case):
+    rows, new, forest, one = case
+    rows, new = with_ids(rows), with_ids(new).with_columns(w=pl.col("x2").exp())
+    train, frame = (spark.createDataFrame(part.to_arrow()).coalesce(2) for part in (rows, new))
+    column = sql.functions.col
+    sides = {"to": {"x0": column("x0") + 1}, "against": {"colour": "red", "x1": None}}
+    in_polars = sides | {"to": {"x0": pl.col("x0") + 1}}
+    for found, expected in [
+        (local(rfs.contrast(frame, forest, **sides)), new.rf.contrast(forest, **in_polars)),
+        (
+            rfs.contrast(frame, forest, by=["flag", "colour"], weights="w", **sides, **one),
+            new.rf.contrast(forest, by=["flag", "colour"], weights="w", **in_polars, **one),
+        ),
+        (rfs.partial_dependence(frame, forest, "x1"), new.rf.partial_dependence(forest, "x1")),
+        (
+            local(rfs.forest_weights(frame, forest, train, id="id", top_k=3)),
+            new.rf.forest_weights(forest, rows, id="id", top_k=3),
+        ),
+        (rfs.error_curve(train, forest), rows.rf.error_curve(forest)),
+    ]:
+        assert same(found, expected)
+
+
+def test_references_totals_and_whole_tables(spark, train, new, forest):
+    rows = with_ids(new)
+    frame = spark.createDataFrame(rows.to_arrow()).coalesce(2)
+    for name, arguments, options in [
+        ("average", [], {}),
+        ("average", ["x1"], {}),
+        ("partial_dependence", ["colour"], {"grid": ["red", None]}),
+        ("kernel", [], {"id": "id"}),
+        ("predict_quantiles", [train, [0.1, 0.9]], {}),
+        ("evaluate", [], {}),
+        ("importance", [], {}),
+    ]:
+        found = getattr(rfs, name)(frame, forest, *arguments, **options)
+        expected = getattr(rows.rf, name)(forest, *arguments, **options)
+        assert same(found if isinstance(found, pl.DataFrame) else local(found), expected), name
+    for by in None, "colour":
+        assert same(rfs.average(frame.limit(0), forest, by), rows[:0].rf.average(forest, by))
+
+
+def test_what_needs_an_order_of_rows_is_refused(spark, new, forest):
+    frame = spark.createDataFrame(new.to_arrow())
+    for call, message in [
+        (lambda: rfs.kernel(frame, forest), "with id"),
+        (lambda: rfs.contrast(frame, forest, frame), "Use to= and against="),
+        (lambda: rfs.predict(frame, forest, oob=True), "every row at once"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
 
 
 def test_too_large_a_training_table_is_refused(spark, train, monkeypatch):

@@ -7,18 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import polars_rfvar as rfv
-from polars_rfvar.verbs.scorers import Predictor
+from polars_rfvar.jobs.predictors import Predictor
 
-from conftest import mixed, numeric, same
-
-
-def connect(forest, database=":memory:", **tables):
-    con = duckdb.connect(database)
-    rfv.register(con, {"m": forest})
-    for name, frame in tables.items():
-        con.register("source", frame)
-        con.execute(f"CREATE TABLE {name} AS FROM source")
-    return con
+from conftest import connect, mixed, numeric, same
 
 
 @pytest.fixture

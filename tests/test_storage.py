@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import polars_rfvar as rfv
-from polars_rfvar.forest import arrow
+from polars_rfvar.storage import arrow
 
 from conftest import as_task, mixed, numeric, same
 
@@ -135,10 +135,10 @@ def load_unchecked(table):
         (
             "header",
             lambda v: v.replace('"n_estimators":4', '"n_estimators":4000000000'),
-            "settings",
+            "n_estimators",
         ),
         ("header", lambda v: "[" * 100_000, "not JSON"),
-        ("format_version", lambda v: 2, "version 2.*Upgrade"),
+        ("format_version", lambda v: 3, "version 3.*Upgrade"),
     ],
 )
 def test_a_well_formed_lie_is_refused(small, column, change, message):

@@ -1,1 +1,1 @@
-"""From frames to arrays: column kinds, category levels, thresholds and targets."""
+"""From frames to arrays: column kinds, category levels and thresholds."""

@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.arrays import Codes, Counts, Floats, Mask
+from polars_rfvar.arrays import NOTHING, Codes, Counts, Floats, Mask
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
-from polars_rfvar.data.target import Target
 from polars_rfvar.kernels.compiler.lanes import LANES
-
-UNWEIGHTED = np.empty(0)
 
 
 def take_codes(codes: Codes, rows: NDArray[Any]) -> Codes:
@@ -22,6 +19,11 @@ def take_codes(codes: Codes, rows: NDArray[Any]) -> Codes:
     shape = len(rows), codes.shape[1]
     padded = np.zeros(shape[0] * shape[1] + LANES, np.int32)
     return np.take(codes, rows, axis=0, out=padded[:-LANES].reshape(shape), mode="clip")
+
+
+def count_units(n_rows: int, clusters: Codes | None) -> int:
+    """A unit is what is sampled: a cluster or, without clusters, a row."""
+    return n_rows if clusters is None else int(clusters.max()) + 1
 
 
 def coarsen(values: Floats) -> Floats:
@@ -32,16 +34,11 @@ def coarsen(values: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows sorted by class or time, where there is one, and then by a hash of their features.
+    """Rows sorted by class or time, where the task has one, then by a hash of their features."""
 
-    A unit is what is sampled: a cluster or, without clusters, a row.
-    """
-
-    target: Target
     grid: Grid
     codes: Codes  # (rows, features)
-    outcome: Floats  # a number, a position in the target's classes, or a time
-    events: Floats | None
+    outcome: Floats  # (columns, rows), as the task reads them
     weight: Floats  # at most 1; empty if rows count equally
     clusters: Codes | None  # numbered from 0
     positions: Codes  # where each row was in the frame; equal only for copies of one row
@@ -49,11 +46,11 @@ class Dataset:
 
     @property
     def n_rows(self) -> int:
-        return len(self.outcome)
+        return len(self.codes)
 
     @cached_property
     def n_units(self) -> int:
-        return self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
+        return count_units(self.n_rows, self.clusters)
 
     @cached_property
     def padded_codes(self) -> Codes:
@@ -70,22 +67,12 @@ class Dataset:
     def row_weights(self) -> Floats:
         return self.weight if len(self.weight) else np.ones(self.n_rows)
 
-    @cached_property
-    def response(self) -> Floats:
-        """The target as the grower reads it: the same whatever the outcome's units and offset."""
-        if self.events is not None:
-            return 2.0 * np.unique(self.outcome, return_inverse=True)[1] + 1 - self.events
-        if self.target.classes:
-            return self.outcome
-        deviations = self.outcome - self.target.centre
-        return coarsen(deviations / (np.abs(deviations).max() or 1))
-
-    @cached_property
-    def fingerprint(self) -> str:
+    def fingerprint(self, labels: tuple[Any, ...]) -> str:
+        """Identify the rows. `labels` are what the outcome's numbers stand for, if anything."""
         digest = hashlib.sha256(self.codes.data)
-        for part in (self.outcome, self.events, self.weight, self.clusters):
+        for part in (self.outcome, self.weight, self.clusters):
             digest.update(b"" if part is None else part.data)
-        digest.update(repr(self.target.classes).encode())
+        digest.update(repr(labels).encode())
         digest.update(self.grid.thresholds.view(np.uint64).sum().tobytes())
         return digest.hexdigest()
 
@@ -102,9 +89,8 @@ class Dataset:
         return replace(
             self,
             codes=take_codes(self.codes, rows),
-            outcome=self.outcome[rows],
-            events=None if self.events is None else self.events[rows],
-            weight=self.weight[rows] if len(self.weight) else UNWEIGHTED,
+            outcome=np.take(self.outcome, rows, axis=1),
+            weight=self.weight[rows] if len(self.weight) else NOTHING,
             clusters=clusters,
             positions=self.positions[rows],
         )

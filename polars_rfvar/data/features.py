@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from polars_rfvar import limits
 from polars_rfvar.arrays import Mask
 from polars_rfvar.data import text
-from polars_rfvar.errors import InputTypeError
+from polars_rfvar.errors import InputError, InputTypeError
 
-KINDS = ("number", "category", "date", "datetime", "duration", "time", "empty")
 _EXACT_INTEGERS = 2**53
 _WIDE = (pl.Decimal, pl.Int128, pl.UInt128, pl.Float16, pl.Boolean)
 _KIND_OF = {
@@ -75,6 +74,12 @@ class Feature:
     levels: tuple[str, ...] = ()  # sorted; a level's code is its position plus one
     origin: int = 0  # taken from integers that are too large for a float to tell apart
     time_zone: str | None = None
+
+    def __post_init__(self) -> None:
+        valid = self.kind in (*_KIND_OF.values(), "empty") and abs(self.origin) < 2**127
+        valid &= (self.kind == "category") == bool(self.levels)
+        if not valid or len(set(self.levels)) < len(self.levels):
+            raise InputError(f"The feature {self.name!r} is not valid.")
 
     @classmethod
     def learn(cls, name: str, column: pl.Series) -> "Feature":

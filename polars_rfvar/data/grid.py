@@ -19,7 +19,7 @@ from polars_rfvar.kernels.routing.bins import (
 )
 from polars_rfvar.parallel import Workers, ranges
 
-Columns = Sequence[NDArray[Any]]
+FeatureValues = Sequence[NDArray[Any]]
 _BLOCK_CELLS = 2**18
 
 
@@ -45,7 +45,7 @@ class Grid:
         index_thresholds(self.thresholds, self.starts, index)
         return index
 
-    def encode(self, columns: Columns, rows: slice) -> Codes:
+    def encode(self, columns: FeatureValues, rows: slice) -> Codes:
         """Return the codes (rows, features) of some rows."""
         block = np.array([column[rows] for column in columns], np.float64)
         codes = np.empty(block.shape[::-1], np.int32)
@@ -53,13 +53,13 @@ class Grid:
         apply_thresholds(block, self._index, self.n_codes, scratch, codes)
         return codes
 
-    def encode_all(self, columns: Columns, workers: Workers) -> Codes:
+    def encode_all(self, columns: FeatureValues, workers: Workers) -> Codes:
         blocks = ranges(len(columns[0]), max(256, _BLOCK_CELLS // len(columns)))
         parts = workers.map(lambda rows: self.encode(columns, rows), blocks or [slice(0)])
         return np.concatenate(list(parts))
 
 
-def rank_columns(columns: Columns, n_codes: Codes, workers: Workers) -> tuple[Grid, Codes]:
+def rank_columns(columns: FeatureValues, n_codes: Codes, workers: Workers) -> tuple[Grid, Codes]:
     """Put a threshold between every two distinct values, and return the codes too."""
     codes = np.zeros((len(columns), len(columns[0])), np.int32)
 
@@ -90,7 +90,7 @@ def finite_range(values: NDArray[Any]) -> tuple[float, float]:
     return (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
 
 
-def even_grid(columns: Columns, n_steps: int) -> Grid:
+def even_grid(columns: FeatureValues, n_steps: int) -> Grid:
     """Cut each feature's range into equal steps."""
     shares = np.arange(1, n_steps) / n_steps
     spans = map(finite_range, columns)

@@ -1,18 +1,21 @@
 """Tell whether a frame repeats training rows, from a few hashes and no copy of the rows."""
 
+from typing import Annotated
+
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from polars_rfvar.arrays import Floats
-from polars_rfvar.data.grid import Columns
+from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.kernels.numerics.streams import hash_rows
 
-Sketches = tuple[tuple[int, ...], ...]
+Sketches = tuple[tuple[Annotated[int, Meta(ge=0, lt=2**53)], ...], ...]
 _KEPT, _HASHED_FEATURES = 256, 64
 _MOST_CHANCE = 0.6  # rows that match this often by chance prove nothing
 
 
-def _fold(columns: Columns) -> NDArray[np.uint64]:
+def _fold(columns: FeatureValues) -> NDArray[np.uint64]:
     folded = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         folded ^= np.ascontiguousarray(column, np.float64).view(np.uint64)
@@ -21,7 +24,7 @@ def _fold(columns: Columns) -> NDArray[np.uint64]:
     return folded
 
 
-def _views(features: Columns, outcome: Floats) -> list[NDArray[np.uint64]]:
+def _views(features: FeatureValues, outcome: Floats) -> list[NDArray[np.uint64]]:
     """Hash whole rows, and also each part, so that an edit to the other part hides nothing."""
     parts, views = [_fold(features[:_HASHED_FEATURES]), _fold([outcome])], []
     for words in (parts[0] + 3 * parts[1], *parts):
@@ -36,14 +39,14 @@ def _chance_of_match(kept: NDArray[np.uint64]) -> float:
     return 1 - float((np.unique(kept, return_counts=True)[1] == 1).sum()) / max(len(kept), 1)
 
 
-def sketch(features: Columns, outcome: Floats) -> Sketches:
+def sketch(features: FeatureValues, outcome: Floats) -> Sketches:
     """Keep the smallest hashes of each view."""
     count = min(_KEPT, len(outcome))
     smallest = (np.sort(np.partition(h, count - 1)[:count]) for h in _views(features, outcome))
     return tuple(tuple(h.tolist()) if _chance_of_match(h) < _MOST_CHANCE else () for h in smallest)
 
 
-def repeats_training(sketches: Sketches, features: Columns, outcome: Floats) -> bool:
+def repeats_training(sketches: Sketches, features: FeatureValues, outcome: Floats) -> bool:
     """Whether the rows that the sketches can speak for match far more often than by chance."""
     for stored, hashes in zip(sketches, _views(features, outcome), strict=False):
         kept = np.array(stored, np.uint64)

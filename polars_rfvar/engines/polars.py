@@ -1,54 +1,151 @@
-"""The `rf` namespace: `frame.rf.verb(...)` is `polars_rfvar.verb(frame, ...)`."""
+"""Run each shape of job on eager and lazy Polars frames, and hold the `rf` namespace."""
 
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from polars_rfvar.verbs import (
-    effects,
-    evaluating,
-    fitting,
-    importances,
-    kernels,
-    predicting,
-    resampled,
+from polars_rfvar import checks
+from polars_rfvar.data import frames, groups, labelled
+from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.errors import InputError, InputTypeError
+from polars_rfvar.jobs.registry import Call, Verb
+from polars_rfvar.jobs.shapes import (
+    COMPUTED,
+    ListJob,
+    RowJob,
+    TableJob,
+    TotalJob,
+    refuse_clashes,
 )
+from polars_rfvar.options import Takes
 
-
-def _method(verb: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(verb)
-    def method(self: "Namespace", *args: Any, **options: Any) -> Any:
-        return verb(self._frame, *args, **options)
-
-    return method
+_RESULT = "__rf_result"
 
 
 @pl.api.register_dataframe_namespace("rf")
 @pl.api.register_lazyframe_namespace("rf")
 class Namespace:
-    """Random forests that say how sure they are."""
+    """`frame.rf.verb(...)` is `polars_rfvar.verb(frame, ...)`."""
 
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
+    def __init__(self, frame: AnyFrame) -> None:
         self._frame = frame
 
-    fit = _method(fitting.fit)
-    fit_by = _method(fitting.fit_by)
-    predict = _method(predicting.predict)
-    predict_se = _method(predicting.predict_se)
-    predict_interval = _method(predicting.predict_interval)
-    average = _method(effects.average)
-    contrast = _method(effects.contrast)
-    partial_dependence = _method(effects.partial_dependence)
-    covariance = _method(effects.covariance)
-    importance = _method(importances.importance)
-    importance_ci = _method(importances.importance_ci)
-    evaluate = _method(evaluating.evaluate)
-    error_curve = _method(evaluating.error_curve)
-    resample = _method(resampled.resample)
-    predict_quantiles = _method(kernels.predict_quantiles)
-    forest_weights = _method(kernels.forest_weights)
-    kernel = _method(kernels.kernel)
-    kerf = _method(kernels.kerf)
-    kerf_errors = _method(kernels.kerf_errors)
+
+def run(verb: Verb, frame: AnyFrame, call: Call) -> Any:
+    workers = call.workers()
+    if isinstance(frame, pl.LazyFrame) and verb.streams:  # or each batch would show a bar
+        workers = replace(workers, progress=False)
+    job = verb.plan(call, workers)
+    if isinstance(job, TableJob):
+        return job.run(frame)
+    features = [name for name in job.inputs if name != COMPUTED]
+    role = "training" if isinstance(job, RowJob) and job.needs_all_rows else "feature"
+    checks.require_columns(features, frames.names_of(frame), role)
+    if job.reference:
+        job = job.informed(getattr(call, job.reference.option or "", frame))
+    rows = _with_computed(frame, call, features) if COMPUTED in job.inputs else frame
+    if isinstance(job, TotalJob):
+        return _total(rows, job)
+    if isinstance(job, ListJob):
+        return _listed(rows, job)
+    assert isinstance(job, RowJob)
+    return _attach(rows, job) if rows is frame else _attach(rows, job).drop(COMPUTED)
+
+
+def computed(call: Call, as_column: Callable[[Any], Any], struct: Callable[..., Any]) -> list[Any]:
+    """Return the fields of `COMPUTED`, in any engine whose columns have an `alias`."""
+    sides = [as_column(None).alias("none")]  # a struct needs a field
+    for name, changes in call.taking(Takes.EXPRESSIONS):
+        if not (isinstance(changes, Mapping) and changes):
+            raise InputTypeError(f"{name} must map features to values, as in {{'age': 40}}.")
+        values = [as_column(value).alias(str(key)) for key, value in changes.items()]
+        sides.append(struct(*values).alias(name))
+    return sides
+
+
+def _with_computed(frame: Any, call: Call, features: list[str]) -> AnyFrame:
+    sides = computed(call, lambda v: v if isinstance(v, pl.Expr) else pl.lit(v), pl.struct)
+    for name, other in call.taking(Takes.PAIRED_ROWS):
+        checks.require_columns(features, frames.names_of(other), "feature")
+        if len(set(heights := list(map(frames.height_of, (frame, other))))) > 1:
+            raise InputError(
+                f"contrast pairs rows by position, but the frames have {heights[0]:,} and "
+                f"{heights[1]:,} rows. Make the other one with with_columns."
+            )
+        paired = other.lazy().select(pl.struct(map(frames.column, features)).alias(COMPUTED))
+        paired = paired.collect() if isinstance(frame, pl.DataFrame) else paired
+        frame = pl.concat([frame, paired], how="horizontal")
+        sides.append(pl.col(COMPUTED).alias(name))
+    return frame.with_columns(pl.struct(sides).alias(COMPUTED))
+
+
+def _prefixed(job: RowJob, batch: pl.DataFrame) -> list[pl.Series]:
+    columns = job(batch)
+    return [column.alias(job.prefix + column.name) for column in columns] if job.prefix else columns
+
+
+def expression(job: RowJob) -> pl.Expr:
+    """Return the new columns as one struct."""
+    dtype = pl.Struct({job.prefix + name: kind for name, kind in job.schema.items()})
+
+    def score(rows: pl.Series) -> pl.Series:
+        return pl.DataFrame(_prefixed(job, rows.struct.unnest())).to_struct()
+
+    return pl.struct(map(frames.column, job.inputs)).map_batches(score, dtype, is_elementwise=True)
+
+
+def _attach(frame: AnyFrame, job: RowJob) -> AnyFrame:
+    """A lazy frame stays lazy, and streams unless the job needs all its rows."""
+    refuse_clashes(frames.names_of(frame), job.schema, job.prefix)
+    if isinstance(frame, pl.DataFrame):
+        return frame.hstack(_prefixed(job, frame))
+    if job.needs_all_rows:
+        return _attach(frame.collect(), job).lazy()
+    if COMPUTED in job.inputs:  # mistakes in the expressions show now, and not on `collect`
+        job(frame.clear().collect())
+    return frame.with_columns(expression(job).alias(_RESULT)).unnest(_RESULT)
+
+
+def _listed(frame: AnyFrame, job: ListJob) -> pl.DataFrame:
+    rows = frames.collect(frame, job.inputs + checks.as_list(job.id), "id")
+    counts, columns = job(rows)
+    owners = pl.Series(np.repeat(np.arange(rows.height), counts))
+    owners = owners if job.id is None else rows.get_column(job.id).gather(owners)
+    return pl.DataFrame([owners.alias("row"), *columns])
+
+
+def _total(frame: AnyFrame, job: TotalJob) -> pl.DataFrame:
+    """Stream a frame through the job. Memory follows the groups, not the rows."""
+    found, weights, largest = [frames.collect(frame.clear(), job.keys, "by")], job.weights, 1.0
+    refuse_clashes(job.keys, job.schema)
+    if weights is not None:
+        parts = (labelled.read_weights(part, weights) for part in frames.batches(frame, [weights]))
+        largest = max((part.max() for part in parts if len(part)), default=1)
+    numbers: dict[str, int] = {} if job.keys else {"": 0}
+    totals = np.zeros((0, *job.totals_shape), np.int64)
+    for batch in frames.batches(frame, job.inputs + job.keys + checks.as_list(weights)):
+        owners = np.zeros(batch.height, np.int64)
+        if job.keys and batch.height:
+            (distinct, members), known = (
+                groups.runs_of(frames.collect(batch, job.keys)),
+                len(numbers),
+            )
+            codes = [numbers.setdefault(repr(key), len(numbers)) for key in distinct.iter_rows()]
+            owners[np.concatenate(members)] = np.repeat(codes, list(map(len, members)))
+            found.append(distinct.filter(np.array(codes) >= known))
+        job.make_room(totals, len(numbers))
+        job.add_up(batch, owners, largest, totals)
+    job.make_room(totals, len(numbers))
+    return beside_keys(pl.concat(found), job.finish(totals))
+
+
+def beside_keys(keys: pl.DataFrame, columns: list[pl.Series]) -> pl.DataFrame:
+    """Put each group's key beside its rows of a total, and sort by it."""
+    if not keys.width:
+        return pl.DataFrame(columns)
+    repeated = keys[np.repeat(np.arange(keys.height), len(columns[0]) // max(keys.height, 1))]
+    order = map(frames.column, keys.columns)
+    return repeated.hstack(columns).sort(order, nulls_last=True, maintain_order=True)

@@ -1,42 +1,55 @@
-"""Score Spark DataFrames, and spread fits and refits over executors.
+"""Run each shape of job on a Spark DataFrame.
 
 Executors need polars_rfvar installed. Each task uses one thread, since Spark runs a task a core.
 """
 
-import pickle
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from polars_rfvar import checks, extras, limits
-from polars_rfvar.data import labelled
-from polars_rfvar.data.table import FeatureChoice
-from polars_rfvar.errors import InputError
-from polars_rfvar.forest.public import Forest, model_of
-from polars_rfvar.parallel import SERIAL, Result, Task, Workers, workers_for
-from polars_rfvar.verbs import fitting, importances, predicting
-from polars_rfvar.verbs.rowwise import refuse_clashes
+from polars_rfvar.arrays import offsets_of
+from polars_rfvar.data import frames, groups, labelled
+from polars_rfvar.engines.chunks import leading_totals
+from polars_rfvar.engines.executors import Executors, functions
+from polars_rfvar.engines.polars import beside_keys, computed
+from polars_rfvar.errors import InputError, InputTypeError, LimitError
+from polars_rfvar.jobs.registry import VERBS, Verb
+from polars_rfvar.jobs.shapes import (
+    COMPUTED,
+    Job,
+    ListJob,
+    RowJob,
+    TableJob,
+    TotalJob,
+    refuse_clashes,
+)
+from polars_rfvar.options import Takes
+from polars_rfvar.parallel import SERIAL
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
+else:
+    _sql = extras.require("pyspark.sql", "spark")
+    Column, DataFrame = _sql.Column, _sql.DataFrame
 
-functions = extras.require("pyspark.sql.functions", "spark")
 _pandas_types = extras.require("pyspark.sql.pandas.types", "spark")
-_RESULT = "__polars_rfvar_result"
-_BYTES_A_WAVE = 2**28
+_RESULT = "__rf_result"
 _broadcasts: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
+# From the input columns, a function of the job and a batch, and its type, to the result's column.
+Apply = Callable[[list[str], Callable[[Any, pl.DataFrame], pa.Array], pa.DataType], Column]
 
 
 def _column(name: str) -> Any:
     return functions.col("`" + name.replace("`", "``") + "`")
 
 
-def _broadcast(frame: "DataFrame", forest: Any) -> Any:
+def _broadcast(frame: DataFrame, forest: Any) -> Any:
     """Send a forest once. A worker unpacks it on first use, and keeps it for later tasks."""
     context = frame.sparkSession.sparkContext
     if _broadcasts.get(forest, (None,))[0] is not context:
@@ -56,111 +69,125 @@ def _portable(column: pl.Series) -> pa.Array:
     )
 
 
-def _score(frame: "DataFrame", forest: Any, build: Callable[..., Any], prefix: str) -> "DataFrame":
-    scorer = build(forest, SERIAL)
-    checks.require_columns(scorer.inputs, frame.columns, "feature")
-    # Spark ignores case in names.
-    refuse_clashes(
-        [n.lower() for n in frame.columns], [n.lower() for n in scorer.schema], prefix.lower()
-    )
-    fields = {
-        prefix + n: _portable(pl.Series(dtype=kind)).type for n, kind in scorer.schema.items()
-    }
-    shared = _broadcast(frame, forest)
-
-    def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-        on_worker = build(shared.value, SERIAL)
-        for rows in batches:
-            columns = on_worker(pl.DataFrame(pa.Table.from_struct_array(rows)))
-            yield pa.StructArray.from_arrays(list(map(_portable, columns)), list(fields))
-
-    udf = functions.arrow_udf(score, _pandas_types.from_arrow_schema(pa.schema(fields)))
-    # Or Spark would score a row again for each filter on a result.
-    result = udf.asNondeterministic()(functions.struct(*map(_column, scorer.inputs)))
-    return frame.withColumn(_RESULT, result).select("*", f"{_RESULT}.*").drop(_RESULT)
+def _struct(columns: list[pl.Series], prefix: str = "") -> pa.Array:
+    names = [prefix + column.name for column in columns]
+    return pa.StructArray.from_arrays(list(map(_portable, columns)), names)
 
 
-def predict(frame: "DataFrame", forest: Any, *, prefix: str = "", **options: Any) -> "DataFrame":
-    """`polars_rfvar.predict` for a Spark DataFrame of any size, with its options but `oob`."""
-    return _score(frame, forest, partial(predicting.estimates, **options), prefix)
+def _schema(frame: DataFrame) -> pl.Schema:
+    return pl.DataFrame(frame.limit(0).toArrow()).schema
 
 
-def predict_se(frame: "DataFrame", forest: Any, *, prefix: str = "", **options: Any) -> "DataFrame":
-    """`polars_rfvar.predict_se` for a Spark DataFrame of any size."""
-    return _score(frame, forest, partial(predicting.standard_errors, **options), prefix)
-
-
-def predict_interval(
-    frame: "DataFrame", forest: Any, *, prefix: str = "", **options: Any
-) -> "DataFrame":
-    """`polars_rfvar.predict_interval` for a Spark DataFrame of any size."""
-    return _score(frame, forest, partial(predicting.outcome_ranges, **options), prefix)
-
-
-@dataclass(frozen=True)
-class _Executors(Workers):
-    """Runs of trees and resamples go to executors. The rest stays on the driver's threads."""
-
-    session: Any = None
-
-    def spread(
-        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
-    ) -> Iterator[Result]:
-        context = self.session.sparkContext
-        shared = context.broadcast((function, tasks))
-
-        def run(indices: pa.Array) -> pa.Array:
-            work, items = shared.value
-            return pa.array(
-                [pickle.dumps(work(items[i])) for i in indices.to_pylist()], pa.binary()
-            )
-
-        udf, width = functions.arrow_udf(run, "binary"), context.defaultParallelism
-        try:
-            # A wave of tasks is one job, and its results must fit in spark.driver.maxResultSize.
-            done, wave = 0, width
-            while done < len(tasks):
-                stop = min(done + wave, len(tasks))
-                job = self.session.range(done, stop, numPartitions=min(width, stop - done))
-                results = (
-                    job.select("id", udf("id").alias("result")).toArrow().sort_by("id")["result"]
-                )
-                yield from (pickle.loads(result.as_buffer()) for result in results)
-                done, wave = stop, max(width, _BYTES_A_WAVE * len(results) // results.nbytes)
-        finally:
-            shared.destroy()
-
-
-def _executors(frame: "DataFrame", n_jobs: int | None) -> Workers:
-    return _Executors(workers_for(n_jobs).n_threads, False, frame.sparkSession)
-
-
-def _training_rows(frame: "DataFrame", names: list[str]) -> pl.DataFrame:
-    checks.require_columns(names, frame.columns, "training")
-    rows, most = frame.select(*map(_column, names)), limits.SPARK_TRAINING_CELLS // len(names)
+def _collect(frame: DataFrame, names: list[str]) -> pl.DataFrame:
+    """Bring to the driver those of some columns that exist, and any whose names are nearly them."""
+    wanted = set(map(checks.fold, names))
+    present = [name for name in frame.columns if checks.fold(name) in wanted]
+    rows, most = frame.select(*map(_column, present)), limits.SPARK_TRAINING_CELLS // len(names)
     if rows.limit(most + 1).count() > most:
-        raise InputError(
-            f"Too many training rows: every executor gets a copy, so the limit is {most:,} for "
-            f"{len(names)} columns. Fit on frame.sample(...). Scoring has no limit."
+        raise LimitError(
+            f"Too many rows to hold on one machine: the limit is {most:,} for {len(names)} "
+            "columns. Use frame.sample(...). Scoring and averaging have no limit."
         )
     return pl.DataFrame(rows.toArrow())
 
 
-def fit(frame: "DataFrame", target: str, features: FeatureChoice = None, **options: Any) -> Forest:
-    """`polars_rfvar.fit`, with the trees grown on executors. It gives the same trees."""
-    options = fitting.with_defaults(options)
-    schema = pl.DataFrame(frame.limit(0).toArrow()).schema
-    roles = {name: options[name] for name in ("event", "weights", "cluster")}
-    names, needed = labelled.training_columns(schema, features, target=target, **roles)
-    return fitting.fit_with(
-        _training_rows(frame, needed), target, names, options, _executors(frame, options["n_jobs"])
+def run(verb: Verb, frame: DataFrame, call: Any) -> Any:
+    if not isinstance(frame, DataFrame):
+        raise InputTypeError("Expected a Spark DataFrame. For Polars, use polars_rfvar itself.")
+    job = verb.plan(call, Executors(call.workers().n_threads, False, frame.sparkSession))
+    if isinstance(job, TableJob):
+        names = job.select(_schema(frame)) if job.select else job.inputs
+        return job.run(_collect(frame, names))
+    for name, _ in call.taking(Takes.PAIRED_ROWS):
+        raise InputError(f"Spark's rows have no position to pair {name} by. Use to= and against=.")
+    if COMPUTED in job.inputs:
+        sides = computed(call, functions.lit, functions.struct)
+        frame = frame.withColumn(COMPUTED, functions.struct(*sides))
+    checks.require_columns(job.inputs, frame.columns, "feature")
+    if job.reference:
+        rows = getattr(call, job.reference.option or "", frame)
+        is_spark = isinstance(rows, DataFrame)
+        job = job.informed(_collect(rows, job.reference.columns) if is_spark else rows)
+    apply = _sent(frame, verb, call, job)
+    if isinstance(job, TotalJob):
+        return _total(frame, job, apply)
+    if isinstance(job, ListJob):
+        return _listed(frame, job, apply)
+    assert isinstance(job, RowJob)
+    return _attach(frame, job, apply)
+
+
+def _sent(frame: DataFrame, verb: Verb, call: Any, job: Job) -> Apply:
+    """Executors plan the job again, from what was broadcast and the rest of the call."""
+    forest, name = _broadcast(frame, call.forest), verb.name
+    learnt = job.reference and frame.sparkSession.sparkContext.broadcast(job.learnt)
+    unsent = [
+        "forest",
+        *dict(call.taking(Takes.EXPRESSIONS)),
+        job.reference and job.reference.option,
+    ]
+    call = replace(call, **{option: [] for option in unsent if option})
+
+    def apply(names: list[str], function: Any, returns: pa.DataType) -> Column:
+        def on_executor(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            own = VERBS[name].plan(replace(call, forest=forest.value), SERIAL)
+            own = own.knowing(learnt.value) if learnt else own
+            for rows in batches:
+                yield function(own, pl.DataFrame(pa.Table.from_struct_array(rows)))
+
+        udf = functions.arrow_udf(on_executor, _pandas_types.from_arrow_type(returns))
+        # Or Spark would score a row again for each filter on a result.
+        return udf.asNondeterministic()(functions.struct(*map(_column, dict.fromkeys(names))))
+
+    return apply
+
+
+def _attach(frame: DataFrame, job: RowJob, apply: Apply) -> DataFrame:
+    if job.needs_all_rows:
+        raise InputError("oob=True needs every row at once. Collect the frame, and use Polars.")
+    present, prefix = [name.lower() for name in frame.columns], job.prefix
+    refuse_clashes(present, map(str.lower, job.schema), prefix.lower())  # Spark ignores case
+    returns = _struct(pl.DataFrame(schema=job.schema).get_columns(), prefix).type
+    result = apply(job.inputs, lambda own, batch: _struct(own(batch), prefix), returns)
+    return frame.withColumn(_RESULT, result).select("*", f"{_RESULT}.*").drop(_RESULT, COMPUTED)
+
+
+def _listed(frame: DataFrame, job: ListJob, apply: Apply) -> DataFrame:
+    def lists(own: ListJob, batch: pl.DataFrame) -> pa.Array:
+        counts, columns = own(batch)
+        return pa.ListArray.from_arrays(offsets_of(counts), _struct(columns))
+
+    checks.require_columns([name := job.require_id()], frame.columns, "id")
+    result = apply(job.inputs, lists, lists(job, pl.DataFrame(schema=job.inputs)).type).alias(
+        _RESULT
     )
+    return frame.select(_column(name).alias("row"), result).select("row", functions.inline(_RESULT))
 
 
-def importance_ci(frame: "DataFrame", forest: Forest, **options: Any) -> pl.DataFrame:
-    """`polars_rfvar.importance_ci` for a fitted forest, with the refits run on executors."""
-    defaults: dict[str, Any] = importances.importance_ci.__kwdefaults__ or {}
-    others = {name: value for name, value in options.items() if name not in defaults}
-    given: dict[str, Any] = defaults | options | {"fit_options": others}
-    rows = _training_rows(frame, model_of(forest).roles.names)
-    return importances.importance_ci_with(rows, forest, given, _executors(frame, given["n_jobs"]))
+def _total(frame: DataFrame, job: TotalJob, apply: Apply) -> pl.DataFrame:
+    """Executors total each batch, Spark adds those up, and only the sums reach the driver."""
+    keys, weights, largest = job.keys, checks.as_list(job.weights), 1.0
+    checks.require_columns(keys, frame.columns, "by")
+    checks.require_columns(weights, frame.columns, "weights")
+    refuse_clashes(keys, job.schema)
+    for name in weights:
+        top = pl.DataFrame(frame.select(functions.max(_column(name)).alias(name)).toArrow())
+        largest = labelled.read_weights(top.drop_nulls(), name).max(initial=0)
+
+    def add_up(own: TotalJob, batch: pl.DataFrame) -> pa.Array:
+        owners = np.zeros(batch.height, np.int64)
+        for number, rows in enumerate(
+            groups.runs_of(frames.collect(batch, keys))[1] if keys else []
+        ):
+            owners[rows] = number
+        return leading_totals(own, batch, owners, largest)
+
+    plain = [f"key_{index}" for index in range(len(keys))]
+    result = apply(job.inputs + keys + weights, add_up, pa.list_(pa.int64()))
+    parts = frame.select(*map(_column, keys), result).toDF(*plain, _RESULT)
+    sums = parts.select(*plain, functions.posexplode(_RESULT)).groupBy(*plain, "pos").sum("col")
+    found = pl.DataFrame(sums.orderBy(*plain, "pos").toArrow())
+    distinct = found.filter(pos=0).select(plain).rename(dict(zip(plain, keys, strict=True)))
+    totals = found.to_series(-1).to_numpy().copy()
+    job.make_room(totals, distinct.height if keys else 1)
+    return beside_keys(distinct, job.finish(totals))

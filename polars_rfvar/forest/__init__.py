@@ -1,1 +1,1 @@
-"""The forest: its settings, samples and trees, how it is grown, read and stored."""
+"""The fitted objects that users hold."""

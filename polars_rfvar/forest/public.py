@@ -1,4 +1,4 @@
-"""The fitted objects that users hold."""
+"""A forest, and a forest for each group. Pickles name this module, so it must not move."""
 
 import html
 import json
@@ -10,12 +10,15 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from polars_rfvar.data.table import key_of
+from polars_rfvar import checks
+from polars_rfvar.data.groups import key_of
 from polars_rfvar.errors import InputError, InputTypeError
-from polars_rfvar.forest import arrow, files, views
-from polars_rfvar.forest.files import Location, StorageOptions
-from polars_rfvar.forest.header import require
-from polars_rfvar.forest.model import Model
+from polars_rfvar.forest import views
+from polars_rfvar.model.model import Model
+from polars_rfvar.storage import arrow, files
+from polars_rfvar.storage.files import Location, StorageOptions
+from polars_rfvar.storage.header import require
+from polars_rfvar.tasks import Target
 
 _COUNTS = ("n_rows", "n_missing_target", "n_never_oob", "suggested_n_estimators", "n_clusters")
 _DTYPES = dict.fromkeys(_COUNTS, pl.Int64) | {"enough_trees": pl.Boolean, "max_depth": pl.Int64}
@@ -27,7 +30,8 @@ def as_arrow(table: Any) -> pa.Table:
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if not hasattr(table, "__arrow_c_stream__"):
-        raise InputTypeError(f"Expected a table, frame or query, not {type(table).__name__}.")
+        kind = type(table).__name__
+        raise InputTypeError(f"Expected an Arrow table, a frame or a query, not {kind}.")
     return table.to_arrow() if isinstance(table, pl.DataFrame) else pa.table(table)
 
 
@@ -38,12 +42,12 @@ class Forest:
     _model: Model
 
     @property
-    def target(self) -> str:
-        return self._model.roles.target.name
+    def target(self) -> Target:
+        return self._model.task.target
 
     @property
     def task(self) -> str:
-        return self._model.roles.target.task
+        return self._model.task.name
 
     @property
     def features(self) -> list[str]:
@@ -52,7 +56,7 @@ class Forest:
     @property
     def classes(self) -> list[Any]:
         """A classifier's labels, sorted; empty for other tasks."""
-        return self._model.roles.target.sorted_classes
+        return self._model.task.sorted_labels
 
     @property
     def n_estimators(self) -> int:
@@ -70,18 +74,18 @@ class Forest:
 
     def summary(self) -> pl.DataFrame:
         """One row: the settings, the out-of-bag error, and how settled the standard errors are."""
-        settings, target = self._model.settings, self._model.roles.target
+        settings, task = self._model.settings, self._model.task
         facts = {
-            "task": target.task,
-            "target": target.name,
+            "task": task.name,
+            "target": ", ".join(checks.as_list(task.target)),
             "n_features": len(self.features),
             "n_estimators": settings.n_estimators,
             "sampling": settings.sampling,
-            "max_samples": settings.sample_share,
+            "max_samples": settings.max_samples,
             "max_features": settings.max_features,
             "min_samples_leaf": settings.min_samples_leaf,
             "max_depth": settings.max_depth,
-            **({"horizon": target.horizon} if target.task == "survival" else {}),
+            **task.facts,
             **self._model.report,
         }
         undefined = {name: _DTYPES.get(name, pl.Float64) for name in facts if facts[name] is None}
@@ -104,14 +108,12 @@ class Forest:
         return Forest.from_arrow, (self.to_arrow(),)
 
     def __repr__(self) -> str:
-        report = self._model.report
-        errors = [
-            name for name in ("rmse", "error_rate", "c_index") if report.get(name) is not None
-        ]
+        report, headline = self._model.report, self._model.task.headline
+        errors = {n: v for n, v in report.items() if n.startswith(headline) and v is not None}
         return (
             f"<Forest: {self.task} of {self.target!r} on {len(self.features)} features, "
             f"{self.n_estimators} trees, {len(self._model.positions):,} rows"
-            f"{''.join(f', out-of-bag {name} {report[name]:.4g}' for name in errors)}>"
+            f"{''.join(f', out-of-bag {name} {value:.4g}' for name, value in errors.items())}>"
         )
 
     def _repr_html_(self) -> str:
@@ -125,7 +127,7 @@ class Forest:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedForests(Mapping[Any, Forest]):
-    """A forest for each group, from `fit(..., by=...)`. Keys are values, or tuples of them."""
+    """A forest for each group, from `fit_by`. Keys are values, or tuples of them."""
 
     _keys: pl.DataFrame
     _forests: tuple[Forest, ...]

@@ -5,22 +5,22 @@ rows pin it down. It is stored with the forest, and no batch can change it.
 """
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset
-from polars_rfvar.forest.model import Calibration, Model, Ratios
-from polars_rfvar.forest.outputs import Outputs, Quantity
+from polars_rfvar.inference import constants
 from polars_rfvar.inference.jackknives import FORMS
 from polars_rfvar.inference.out_of_bag import map_out_of_bag
 from polars_rfvar.inference.variance import Estimator, shape_of, spread_of
+from polars_rfvar.model.model import Model, Pool
+from polars_rfvar.model.reading import Prediction
 from polars_rfvar.parallel import Workers
 
-# A wide prior (Student's t on the logarithm), which matters only with few rows or trees.
-_TYPICAL_RATIO, _PRIOR_WIDTH = 0.05, 0.6
-_RATIOS = _TYPICAL_RATIO * 1.01 ** np.arange(-500, 701)
+_MULTIPLES = 1.01 ** np.arange(-500, 701)  # of the typical ratio: the grid for its posterior
 _MOST_RESIDUALS = 1999
 _SETTLED = 0.1  # the Monte Carlo noise of a standard error, as a share of it
 
@@ -34,32 +34,22 @@ def _pooled_rows(data: Dataset, estimator: Estimator, width: int) -> np.ndarray:
     return np.arange(count) * data.n_rows // count
 
 
-def _allowance(ratio: float, leaf_size: float) -> float:
-    """Widen a variance, as Student's t does, since a noisy standard error covers too seldom.
-
-    A prediction rests on about `leaf_size / ratio` rows. With one or two features that can be
-    three or four. The constants come from the coverage study.
-    """
-    return min(max(1.05, 1 + 15 * (ratio / leaf_size) ** 2), 2.0)
-
-
-def _pool(columns: Floats, leaf_size: float) -> tuple[Ratios, float]:
-    """Return the ratios, and their relative standard error."""
-    unbiased, noise, v, shape = columns
+def _ratios(columns: Floats, leaf_size: float) -> tuple[float, float, float]:
+    """Return the ratios to the spread and to the shape, and their relative standard error."""
+    (unbiased, scatter, v, shape), typical = columns, constants.TYPICAL_RATIO
     if not len(v):
-        return Ratios(_TYPICAL_RATIO, _TYPICAL_RATIO), 1.0
-    weights = (v / noise) ** 2 / shape  # rows count by relative error, as users see it
-    total = (weights * v).sum()
-    found, error = (
-        (weights * unbiased).sum() / total,
-        np.sqrt(((weights * noise) ** 2).sum()) / total,
-    )
-    log_prior = -2.5 * np.log1p((np.log(_RATIOS / _TYPICAL_RATIO) / _PRIOR_WIDTH) ** 2 / 4)
-    log_posterior = log_prior - ((_RATIOS - found) / error) ** 2 / 2
+        return typical, typical, 1.0
+    weights = (v / scatter) ** 2 / shape  # rows count by relative error, as users see it
+    total, ratios = (weights * v).sum(), typical * _MULTIPLES
+    found = (weights * unbiased).sum() / total
+    error = np.sqrt(((weights * scatter) ** 2).sum()) / total
+    log_prior = -2.5 * np.log1p((np.log(ratios / typical) / constants.PRIOR_WIDTH) ** 2 / 4)
+    log_posterior = log_prior - ((ratios - found) / error) ** 2 / 2
     posterior = np.exp(log_posterior - log_posterior.max())
-    ratio = (posterior * _RATIOS).sum() / posterior.sum()
-    ratio *= _allowance(ratio, leaf_size)
-    return Ratios(_stable(ratio), _stable(ratio * total / (weights * shape).sum())), error / ratio
+    ratio = (posterior * ratios).sum() / posterior.sum()
+    allowance = 1 + constants.FEW_ROWS * (ratio / leaf_size) ** 2
+    ratio *= min(max(constants.LEAST_ALLOWANCE, allowance), constants.MOST_ALLOWANCE)
+    return _stable(ratio), _stable(ratio * total / (weights * shape).sum()), error / ratio
 
 
 def _stable(value: float) -> float:
@@ -82,67 +72,75 @@ def _variance_of_mean(data: Dataset, residuals: Floats) -> float:
     return float((totals**2).sum())
 
 
-class _Pooled(NamedTuple):
-    ratios: Ratios
-    error: float
-    rows: np.ndarray
-    among_trees: Floats
-    noise: Floats
+def _measure(estimator: Estimator, data: Dataset, rows: np.ndarray, workers: Workers) -> Floats:
+    """Return (5, rows, outputs): the variance, its scatter, v, the shape, and the local error."""
+    model, estimand = estimator.model, estimator.estimand
 
-
-def _measure(model: Model, data: Dataset, quantity: Quantity, workers: Workers) -> _Pooled:
-    estimator = Estimator.of(model, None, quantity)
-    rows = _pooled_rows(data, estimator, quantity.width)
-
-    def measure(outputs: Outputs) -> Floats:
+    def measure(found: Prediction) -> Floats:
         with np.errstate(all="ignore"):
-            spread = spread_of(outputs, model.settings.group_size)
+            spread = spread_of(found, model.settings.trees_a_group)
             estimate, v = estimator.estimate(spread), spread.among_trees
             # Weights that rose and fell with a row's own estimate would bias the pool.
-            chance = estimate.noise if estimator.method in FORMS else spread.pair_noise(0 * v)
-        noise = np.full_like(v, np.nan) if outputs.noise is None else outputs.noise
-        return np.stack([estimate.unbiased, chance, v, shape_of(v, outputs, model), noise])
+            scatter = estimate.scatter if estimator.method in FORMS else spread.pair_scatter(0 * v)
+        noise = np.full_like(v, np.nan) if found.noise is None else found.noise.ravel()
+        columns = np.stack([estimate.unbiased, scatter, v, shape_of(v, found, estimand), noise])
+        return columns.reshape(-1, *found.estimate.shape)
 
-    parts = map_out_of_bag(model, data, rows, quantity, measure, workers, keep_trees=True)
-    unbiased, chance, v, _, noise = columns = np.concatenate(parts, axis=1)
-    known = np.isfinite(unbiased) & (chance > 0) & (v > 1e-60)
-    ratios, error = _pool(columns[:4, known], max(float(model.stages[0].size.mean()), 1))
-    return _Pooled(ratios, 0.0 if not v.any() else error, rows, v[known], noise)
+    parts = map_out_of_bag(model, data, rows, estimand, measure, workers, keep_trees=True)
+    return np.concatenate(parts, axis=1)
 
 
 def _scaled_residuals(
-    data: Dataset, residuals: Floats, pooled: _Pooled
+    residuals: Floats, noise: Floats, weights: Floats
 ) -> tuple[float, tuple[float, ...]]:
-    seen = np.isfinite(residuals[pooled.rows] + pooled.noise)
+    seen = np.isfinite(residuals + noise)
     if not seen.any():
         return 0.0, ()
-    rows, noise = pooled.rows[seen], pooled.noise[seen]
-    floor = _stable(max(0.02 * noise.mean(), 1e-30))
-    return floor, _residual_table(residuals[rows] / (noise + floor), data.row_weights[rows])
+    floor = _stable(max(constants.NOISE_FLOOR * noise[seen].mean(), 1e-30))
+    return floor, _residual_table(residuals[seen] / (noise[seen] + floor), weights[seen])
+
+
+def _pool(
+    model: Model, data: Dataset, rows: np.ndarray, columns: Floats, residuals: Floats | None
+) -> tuple[Pool, float]:
+    """Return the pool of some outputs, and the relative standard error of its ratios."""
+    unbiased, scatter, v, _, noise = columns
+    known = np.isfinite(unbiased) & (scatter > 0) & (v > 1e-60)
+    leaf_size = max(float(model.stages[0].leaves["size"].mean()), 1)
+    ratio, to_shape, error = _ratios(columns[:4, known], leaf_size)
+    shared, floor, table = 1 / (1 + ratio * data.n_units), 0.0, tuple[float, ...]()
+    if residuals is not None and known.any():
+        shared = _variance_of_mean(data, residuals) / (ratio * v[known].mean())
+        shared = min(shared, constants.MOST_SHARED)
+    if residuals is not None and "predict_interval" in model.task.offers:
+        floor, table = _scaled_residuals(residuals[rows], noise, data.row_weights[rows])
+    return Pool(ratio, to_shape, _stable(shared), floor, table), error if v.any() else 0.0
 
 
 def calibrate(
     model: Model, data: Dataset, residuals: Floats | None, workers: Workers
-) -> tuple[Calibration, dict[str, Any]]:
-    """Return the calibration, and the part of the summary that says how noisy it is.
+) -> tuple[tuple[Pool, ...], dict[str, Any]]:
+    """Return the pools, and the part of the summary that says how noisy they are.
 
-    `residuals` are out of bag, in the target's unit, for the tasks that have them.
+    `residuals` are out of bag, for the tasks that have them. Each such output has its own pool.
     """
-    pooled, curve_ratios = _measure(model, data, Quantity(data.target), workers), None
-    if data.events is not None:
-        times = np.quantile(data.outcome[data.events == 1], [0.25, 0.5, 0.75], method="lower")
-        curve_ratios = _measure(
-            model, data, Quantity(data.target, np.unique(times)), workers
-        ).ratios
-    ratio = pooled.ratios.to_spread
-    shared = 1 / (1 + ratio * data.n_units)
-    if residuals is not None and len(pooled.among_trees):
-        shared = min(_variance_of_mean(data, residuals) / (ratio * pooled.among_trees.mean()), 0.9)
-    floor, table = 0.0, tuple[float, ...]()
-    if residuals is not None and data.target.task == "regression":
-        floor, table = _scaled_residuals(data, residuals, pooled)
-    found = Calibration(pooled.ratios, curve_ratios, _stable(shared), floor, table)
-    return found, _settledness(pooled.error, model.settings.n_estimators, residuals is not None)
+    pools: list[Pool] = []
+    errors = []
+    for estimand in model.task.to_calibrate(data):
+        estimator, numbers = Estimator.of(model, estimand), np.unique(estimand.pools)
+        rows = _pooled_rows(data, estimator, len(estimand.pools) // len(numbers))
+        measured = _measure(estimator, data, rows, workers)
+        for number in numbers:
+            columns = measured[:, :, estimand.pools == number].reshape(len(measured), -1)
+            own = None if residuals is None else residuals[:, number]
+            pool, error = _pool(model, data, rows, columns, own)
+            # The correlation comes from the forest, and not from what is read from it.
+            pools.append(
+                pool if own is not None or not pools else replace(pool, shared=pools[0].shared)
+            )
+            errors.append(error)
+    error = max(errors[output] for output in model.task.estimand.pools)
+    return tuple(pools), _settledness(error, model.settings.n_estimators, residuals is not None)
 
 
 def _settledness(error: float, n_trees: int, has_noise: bool) -> dict[str, Any]:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar.arrays import Floats
+from polars_rfvar.tasks.estimand import UNBOUNDED
 
-UNBOUNDED = (-np.inf, np.inf)
+FOUR_COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
 
 
 @lru_cache(maxsize=64)
@@ -21,12 +22,8 @@ def normal_interval(
 ) -> dict[str, Floats]:
     """Return the four columns. The interval is cut to `bounds`, and holds the estimate."""
     margin = critical_value(conf_level) * std_error
-    return {
-        "estimate": estimate,
-        "std_error": std_error,
-        "conf_low": np.maximum(estimate - margin, bounds[0]),
-        "conf_high": np.minimum(estimate + margin, bounds[1]),
-    }
+    ends = np.maximum(estimate - margin, bounds[0]), np.minimum(estimate + margin, bounds[1])
+    return dict(zip(FOUR_COLUMNS, (estimate, std_error, *ends), strict=True))
 
 
 def probability_interval(
@@ -40,12 +37,9 @@ def probability_interval(
     squared_margin = (critical_value(conf_level) * std_error) ** 2
     lean = squared_margin / np.maximum(estimate * (1 - estimate), 1e-12)
     centre, half = estimate + lean / 2, np.sqrt(squared_margin + lean * lean / 4)
-    return {
-        "estimate": estimate,
-        "std_error": std_error,
-        "conf_low": np.clip((centre - half) / (1 + lean), 0, estimate),
-        "conf_high": np.clip((centre + half) / (1 + lean), estimate, 1),
-    }
+    low, high = (centre - half) / (1 + lean), (centre + half) / (1 + lean)
+    ends = np.clip(low, 0, estimate), np.clip(high, estimate, 1)
+    return dict(zip(FOUR_COLUMNS, (estimate, std_error, *ends), strict=True))
 
 
 def one_sided_p_values(estimate: Floats, std_error: Floats) -> Floats:

@@ -37,8 +37,8 @@ class QuadraticForm:
         mask = np.ones((n_trees, 1)) if spread.usable is None else spread.usable.astype(np.float64)
         trace = self.diagonal @ mask - self(mask) / spread.n_trees
         chance = v * trace * spread.n_trees / np.subtract(spread.n_trees, 1) / share**2
-        noise = v * np.sqrt(2 * self.off_diagonal) / share
-        return Estimate(raw + self.on_spread * v / share, raw - chance, noise)
+        scatter = v * np.sqrt(2 * self.off_diagonal) / share
+        return Estimate(raw + self.on_spread * v / share, raw - chance, scatter)
 
 
 def _form(

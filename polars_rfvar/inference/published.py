@@ -22,7 +22,7 @@ class Estimate:
 
     published: Floats  # as the paper or its package gives it; may be negative
     unbiased: Floats  # for a forest of infinitely many trees
-    noise: Floats  # the standard deviation of `unbiased` from the choice of trees
+    scatter: Floats  # the standard deviation of `unbiased` from the choice of trees
 
 
 class Spread:
@@ -59,7 +59,7 @@ class Spread:
         mean_square = self._moments[2] / (self.n_groups * self.group_size)
         return (mean_square - self.between) / (self.group_size - 1)
 
-    def pair_noise(self, signal: Floats) -> Floats:
+    def pair_scatter(self, signal: Floats) -> Floats:
         """The standard deviation of a mean product of deviations within groups."""
         n_pairs = self.group_size * (self.group_size - 1) / 2
         return np.sqrt((self.among_trees**2 / n_pairs + signal**2) / self.n_groups)
@@ -76,7 +76,7 @@ def matched(spread: Spread) -> Estimate:
     """Xu, Zhu and Shao: trees on disjoint samples differ by more than trees that overlap."""
     variance = spread.within - spread.between
     unbiased = variance - spread.among_trees / spread.n_trees
-    return Estimate(variance, unbiased, spread.pair_noise(unbiased))
+    return Estimate(variance, unbiased, spread.pair_scatter(unbiased))
 
 
 def little_bags(spread: Spread, as_published: bool) -> Estimate:
@@ -84,9 +84,9 @@ def little_bags(spread: Spread, as_published: bool) -> Estimate:
     variance = spread.between - spread.within
     unbiased = variance + spread.among_trees / spread.n_trees
     if as_published:
-        noise = np.maximum(spread.between, spread.within) * np.sqrt(2 / spread.n_groups)
-        variance = np.where(np.isnan(variance), np.nan, positive_mean(variance, noise))
-    return Estimate(variance, unbiased, spread.pair_noise(unbiased))
+        scatter = np.maximum(spread.between, spread.within) * np.sqrt(2 / spread.n_groups)
+        variance = np.where(np.isnan(variance), np.nan, positive_mean(variance, scatter))
+    return Estimate(variance, unbiased, spread.pair_scatter(unbiased))
 
 
 def mentch_hooker(spread: Spread, n_draws: int, n_units: int) -> Estimate:
@@ -95,5 +95,5 @@ def mentch_hooker(spread: Spread, n_draws: int, n_units: int) -> Estimate:
     one_shared = spread.between * n_groups / np.subtract(n_groups, 1)
     variance = factor * one_shared + spread.among_trees / np.subtract(spread.n_trees, 1)
     factor *= ((n_units - 1) / (n_units - n_draws)) ** 2  # the groups reuse the same units
-    noise = factor * spread.pair_noise(np.zeros_like(variance))
-    return Estimate(variance, factor * (one_shared - spread.within), noise)
+    scatter = factor * spread.pair_scatter(np.zeros_like(variance))
+    return Estimate(variance, factor * (one_shared - spread.within), scatter)

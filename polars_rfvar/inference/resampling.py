@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
+from polars_rfvar.data.dataset import count_units
 from polars_rfvar.inference.intervals import normal_interval
 from polars_rfvar.kernels.growing import draws
 from polars_rfvar.kernels.numerics.streams import derive
@@ -36,7 +37,7 @@ class Plan:
 
     @cached_property
     def n_units(self) -> int:
-        return self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
+        return count_units(self.n_rows, self.clusters)
 
     @cached_property
     def _members(self) -> tuple[Offsets, np.ndarray]:

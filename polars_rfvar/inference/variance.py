@@ -2,22 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from polars_rfvar import checks, limits
+from polars_rfvar import limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.errors import InputError
-from polars_rfvar.forest.model import Calibration, Model, Ratios
-from polars_rfvar.forest.outputs import Outputs, Quantity
-from polars_rfvar.inference import published
+from polars_rfvar.inference import constants, published
 from polars_rfvar.inference.jackknives import FORMS, QuadraticForm
 from polars_rfvar.inference.published import Estimate, Spread
+from polars_rfvar.model.model import Model
+from polars_rfvar.model.reading import Prediction
 from polars_rfvar.parallel import ranges
+from polars_rfvar.tasks.estimand import Estimand
 
+Method = Literal[
+    "pooled",
+    "matched",
+    "jackknife",
+    "infinitesimal_jackknife",
+    "balanced",
+    "little_bags",
+    "mentch_hooker",
+]
 _INDEPENDENT = ("bootstrap", "subsample", "anchored")
 # The designs that each method supports. A design's default is the first method that lists it.
-DESIGNS = {
+DESIGNS: dict[Method, tuple[str, ...]] = {
     "pooled": ("matched",),
     "matched": ("matched",),
     "jackknife": _INDEPENDENT,
@@ -26,22 +37,11 @@ DESIGNS = {
     "little_bags": ("little_bags",),
     "mentch_hooker": ("anchored",),
 }
-# How far a true variance strays from the pooled one, as a share of it.
-_POOLED_STRAY, _NAMED_STRAY = 0.2, 0.4
-# Differences and means cancel much of the trees' own noise, so their ratios are typically larger.
-_CONTRAST_MULTIPLE, _AVERAGE_MULTIPLE = 1.7, 9.0
-_ALLOWANCE = 1.1  # their variances are themselves noisy, which costs coverage
 
 
-def default_method(sampling: str) -> str:
-    return next(method for method, designs in DESIGNS.items() if sampling in designs)
-
-
-def choose_method(model: Model, method: str | None) -> str:
+def choose_method(model: Model, method: Method | None) -> Method:
     """Check that the forest's design supports a method, or pick its best."""
     settings = model.settings
-    if method is not None:
-        checks.one_of("method", method, DESIGNS)
     if not settings.leaves_rows_out:
         raise InputError(
             "Standard errors need trees on different samples, but each of these saw every row. "
@@ -52,12 +52,12 @@ def choose_method(model: Model, method: str | None) -> str:
             f"method={method!r} does not suit this forest, which used "
             f"sampling={settings.sampling!r}. Refit with sampling={DESIGNS[method][0]!r}."
         )
-    if settings.n_estimators < max(2, settings.group_size):
+    if not settings.has_errors:
         raise InputError(
-            f"Standard errors need at least {max(2, settings.group_size)} trees, and this forest "
-            f"has {settings.n_estimators}. Refit with a larger n_estimators."
+            f"Standard errors need at least {max(2, settings.trees_a_group)} trees, and this "
+            f"forest has {settings.n_estimators}. Refit with a larger n_estimators."
         )
-    return method or default_method(settings.sampling)
+    return method or next(name for name, designs in DESIGNS.items() if settings.sampling in designs)
 
 
 def quadratic_form(model: Model, method: str) -> QuadraticForm:
@@ -75,26 +75,27 @@ def quadratic_form(model: Model, method: str) -> QuadraticForm:
     return model.cache[method]
 
 
-def spread_of(outputs: Outputs, group_size: int) -> Spread:
-    n_trees, _, width = outputs.deviations.shape
-    usable = outputs.usable if outputs.usable is None else np.repeat(outputs.usable, width, axis=1)
-    return Spread(outputs.deviations.reshape(n_trees, -1), usable, group_size)
+def spread_of(found: Prediction, group_size: int) -> Spread:
+    n_trees, _, width = found.deviations.shape
+    usable = found.usable if found.usable is None else np.repeat(found.usable, width, axis=1)
+    return Spread(found.deviations.reshape(n_trees, -1), usable, group_size)
 
 
-def shape_of(among_trees: Floats, outputs: Outputs, model: Model) -> Floats:
+def shape_of(among_trees: Floats, found: Prediction, estimand: Estimand) -> Floats:
     """What a prediction's variance is nearly proportional to.
 
     The trees' spread at a point reacts to a single wild neighbour, and the mean error of the
     neighbours misses unstable splits. Their product does better than either.
     """
     spread = np.sqrt(among_trees)
-    if model.roles.target.many_classes:  # a share's mean absolute error is about 2 v
-        return spread * (2 * among_trees + 0.1 * spread)
-    return among_trees if outputs.noise is None else spread * (outputs.noise + 0.1 * spread)
+    error = estimand.typical_error(
+        among_trees, None if found.noise is None else found.noise.ravel()
+    )
+    return among_trees if error is None else spread * (error + constants.SPREAD_SHARE * spread)
 
 
 def _shrink(estimate: Estimate, prior: Floats, stray: float) -> Floats:
-    trust = 1 / (1 + (estimate.noise / (stray * prior)) ** 2)
+    trust = 1 / (1 + (estimate.scatter / (stray * prior)) ** 2)
     shrunk = prior + trust * (estimate.unbiased - prior)
     return np.where(np.isfinite(shrunk), np.maximum(shrunk, prior * (1 - trust) / 2), prior)
 
@@ -104,27 +105,23 @@ class Estimator:
     """A method applied to a forest. Variances are (rows, outputs), in the outputs' unit squared."""
 
     model: Model
-    method: str
-    calibrate: bool = True
-    on_curves: bool = False  # whether the outputs are survival probabilities
+    estimand: Estimand
+    method: Method
+    calibrate: bool
 
     @classmethod
     def of(
-        cls, model: Model, method: str | None, quantity: Quantity, calibrate: bool = True
+        cls, model: Model, estimand: Estimand, method: Method | None = None, calibrate: bool = True
     ) -> "Estimator":
         method = choose_method(model, method)
         if method in FORMS:  # built now, and not by every thread at once
             quadratic_form(model, method)
-        return cls(model, method, checks.flag("calibrate", calibrate), len(quantity.times) > 0)
+        return cls(model, estimand, method, calibrate)
 
-    @property
-    def calibration(self) -> Calibration:
-        assert self.model.calibration is not None  # `choose_method` refuses the forests with none
-        return self.model.calibration
-
-    @property
-    def ratios(self) -> Ratios:
-        return (self.on_curves and self.calibration.curve_ratios) or self.calibration.ratios
+    def _ratios(self, name: str, found: Prediction) -> Floats:
+        """Return a field of each output's pool, for every row and output."""
+        pools = self.model.pools_of(self.estimand)
+        return np.tile([getattr(pool, name) for pool in pools], len(found.estimate))
 
     def estimate(self, spread: Spread) -> Estimate:
         if self.method in FORMS:
@@ -136,43 +133,45 @@ class Estimator:
             return published.mentch_hooker(spread, self.model.settings.n_draws(n_units), n_units)
         return published.matched(spread)
 
-    def _variance(self, outputs: Outputs, steady: Callable[[Estimate, Floats], Floats]) -> Floats:
+    def _variance(self, found: Prediction, steady: Callable[[Estimate, Floats], Floats]) -> Floats:
         with np.errstate(all="ignore"):  # 0/0 where trees agree, or none is usable
-            spread = spread_of(outputs, self.model.settings.group_size)
+            spread = spread_of(found, self.model.settings.trees_a_group)
             estimate, v = self.estimate(spread), spread.among_trees
             variance = np.where(np.isinf(estimate.published), np.nan, estimate.published)
             if self.calibrate:
                 # The second term is the error of averaging finitely many trees.
                 variance = steady(estimate, v) + v / np.subtract(spread.n_trees, 1)
-        return variance.reshape(outputs.estimate.shape)
+        return variance.reshape(found.estimate.shape)
 
-    def of_points(self, outputs: Outputs) -> Floats:
+    def of_points(self, found: Prediction) -> Floats:
         """The variance of single predictions."""
 
         def steady(estimate: Estimate, v: Floats) -> Floats:
-            stray = _POOLED_STRAY if self.method == "pooled" else _NAMED_STRAY
-            return _shrink(estimate, self.ratios.to_shape * shape_of(v, outputs, self.model), stray)
+            stray = constants.POOLED_STRAY if self.method == "pooled" else constants.NAMED_STRAY
+            prior = self._ratios("to_shape", found) * shape_of(v, found, self.estimand)
+            return _shrink(estimate, prior, stray)
 
-        return self._variance(outputs, steady)
+        return self._variance(found, steady)
 
-    def _of_sums(self, outputs: Outputs, multiple: float) -> Floats:
+    def _of_sums(self, found: Prediction, multiple: float) -> Floats:
         """Trust the estimate itself, under an exponential prior: no one ratio suits all sums."""
-        settings, typical = self.model.settings, multiple * self.ratios.to_spread
-        share = settings.sample_share
-        # Hoeffding: the forest's variance is at most k/n of one tree's. The rest allows for noise.
-        most = 1.25 * (share if settings.sampling == "bootstrap" else share / (1 - share))
+        settings, typical = self.model.settings, multiple * self._ratios("to_spread", found)
+        share = settings.max_samples
+        bound = share if settings.sampling == "bootstrap" else share / (1 - share)
+        most = constants.BOUND_SLACK * bound
 
         def steady(estimate: Estimate, v: Floats) -> Floats:
-            centre = estimate.unbiased - estimate.noise**2 / (typical * v)
-            mean = published.positive_mean(centre, estimate.noise, most * v)
-            return np.where(np.isfinite(mean), _ALLOWANCE * mean, min(typical, most) * v)
+            centre = estimate.unbiased - estimate.scatter**2 / (typical * v)
+            mean = published.positive_mean(centre, estimate.scatter, most * v)
+            otherwise = np.minimum(typical, most) * v
+            return np.where(np.isfinite(mean), constants.SUM_ALLOWANCE * mean, otherwise)
 
-        return self._variance(outputs, steady)
+        return self._variance(found, steady)
 
-    def of_contrasts(self, outputs: Outputs) -> Floats:
+    def of_contrasts(self, found: Prediction) -> Floats:
         """The variance of differences between two predictions."""
-        return self._of_sums(outputs, _CONTRAST_MULTIPLE)
+        return self._of_sums(found, constants.CONTRAST_MULTIPLE)
 
-    def of_averages(self, outputs: Outputs) -> Floats:
+    def of_averages(self, found: Prediction) -> Floats:
         """The variance of means of predictions."""
-        return self._of_sums(outputs, _AVERAGE_MULTIPLE)
+        return self._of_sums(found, constants.AVERAGE_MULTIPLE)

@@ -9,13 +9,12 @@ import numpy as np
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
-from polars_rfvar.data.grid import Columns, finite_range
+from polars_rfvar.data.grid import FeatureValues, finite_range
 from polars_rfvar.errors import InputError
 from polars_rfvar.kernels.compiler.lanes import LANES
 from polars_rfvar.kernels.numerics.closed_forms import closed_form
 from polars_rfvar.parallel import Workers, ranges
 
-KERNELS = ("centered", "uniform")
 _LEFT_OUT_ROWS = 1000
 _WORK_A_BLOCK = 2**22
 _OTHERS_A_PIECE = 2**15
@@ -86,8 +85,7 @@ class Smoother:
     outcome: Floats
 
     @classmethod
-    def of(cls, columns: Columns, outcome: Floats, kernel: str) -> "Smoother":
-        checks.one_of("kernel", kernel, KERNELS)
+    def of(cls, columns: FeatureValues, outcome: Floats, kernel: str) -> "Smoother":
         low, high = np.array([finite_range(column) for column in columns]).T / 2
         spans = np.stack([low, np.where(high > low, high - low, np.inf)])
         points = _scale(columns, spans)
@@ -108,7 +106,7 @@ class Smoother:
             total += values.sum(axis=2)
         return total, np.where(mass > 1e-13, mass, np.nan)
 
-    def predict(self, columns: Columns, depth: int, workers: Workers) -> Floats:
+    def predict(self, columns: FeatureValues, depth: int, workers: Workers) -> Floats:
         """Return NaN where no training row shares a cell."""
         points = _scale(columns, self.spans)
         blocks = _blocks(len(points), self.points, depth)
@@ -132,7 +130,7 @@ class Smoother:
         return np.concatenate(list(workers.map(errors, blocks, "Choosing the depth"))).mean(axis=0)
 
 
-def _scale(columns: Columns, spans: Floats) -> Floats:
+def _scale(columns: FeatureValues, spans: Floats) -> Floats:
     halves = np.column_stack(columns).astype(np.float64) / 2 - spans[0]
     with np.errstate(invalid="ignore"):
         return np.clip(halves / spans[1], 0, 1)

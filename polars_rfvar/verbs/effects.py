@@ -1,6 +1,7 @@
 """Averages, differences and covariances of predictions, with the rows' dependence accounted for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,178 +9,129 @@ import polars as pl
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
-from polars_rfvar.data import table
-from polars_rfvar.data.features import Feature, values_of
+from polars_rfvar.data import frames
+from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
-from polars_rfvar.parallel import Workers, workers_for
-from polars_rfvar.verbs.rowwise import HIDDEN, AnyFrame, Scorer, attach, refuse_clashes
-from polars_rfvar.verbs.totals import Averager, average_by
+from polars_rfvar.jobs.predictors import Contraster
+from polars_rfvar.jobs.shapes import RowJob, TableJob, TotalJob
+from polars_rfvar.jobs.totals import Dependence, MeanDifferences, Means
+from polars_rfvar.model.reading import Prediction
+from polars_rfvar.options import Takes, option
+from polars_rfvar.parallel import Workers
+from polars_rfvar.verbs.arguments import Prefixed, WithErrors
+from polars_rfvar.verbs.declare import verb
 
-_MOST_LEVELS_SHOWN = 200
+By = str | Sequence[str] | None
+_BY = "The columns that form the groups."
 
 
-def averager_for(forest: Forest, workers: Workers, **options: Any) -> Averager:
-    averager = Averager(model_of(forest), workers, **options)
-    averager.schema.pop("predicted_class", None)
-    return averager
+@dataclass(frozen=True)
+class _Mean(WithErrors):
+    forest: Forest
+    _: KW_ONLY
+    weights: str | None = option(None, "A column to weight the mean by.", Takes.COLUMNS)
 
 
-def average(
-    frame: AnyFrame,
-    forest: Forest,
-    by: str | Sequence[str] | None = None,
-    *,
-    weights: str | None = None,
-    n_jobs: int | None = None,
-    **options: Any,
-) -> pl.DataFrame:
+@dataclass(frozen=True)
+class Average(_Mean):
+    by: By = option(None, _BY, Takes.COLUMNS)
+
+
+@verb(Average)
+def average(call: Average, workers: Workers) -> TotalJob:
     """The four columns for the mean prediction of the rows, or of each group, sorted by key.
 
     The rows are taken as given: the error is the forest's, and not that of sampling these rows.
-    A lazy frame streams. `weights` names a column to weight the mean by. `options` are
-    `predict_se`'s `method`, `conf_level`, `calibrate`, `label`, `time`, `times`, `aggregate` and
-    `unseen`.
+    A lazy frame streams.
     """
-    return average_by(averager_for(forest, workers_for(n_jobs), **options), frame, by, weights)
+    return Means(*call.errors(model_of(call.forest), workers), call.by, call.weights)
 
 
-def _paired(frame: AnyFrame, other: Any, features: list[str]) -> AnyFrame:
-    """Return the frame with the other rows' features in the struct column `HIDDEN`."""
-    checks.require_columns(features, table.names_of(frame), "feature")
-    checks.require_columns(features, table.names_of(other), "feature")
-    heights = [rows.lazy().select(pl.len()).collect().item() for rows in (frame, other)]
-    if heights[0] != heights[1]:
-        raise InputError(
-            f"contrast pairs rows by position, but the frames have {heights[0]:,} and "
-            f"{heights[1]:,} rows. Make the other one with with_columns."
-        )
-    partner = other.lazy().select(pl.struct(map(table.column, features)).alias(HIDDEN))
-    if isinstance(frame, pl.DataFrame):
-        return frame.hstack(partner.collect())
-    return pl.concat([frame, partner], how="horizontal")
+@dataclass(frozen=True)
+class Contrast(_Mean, Prefixed):
+    other: AnyFrame | None = option(
+        None, "Rows to subtract, paired by position.", Takes.PAIRED_ROWS
+    )
+    _: KW_ONLY
+    to: Mapping[str, Any] | None = option(
+        None, "Features' values or expressions for the first side.", Takes.EXPRESSIONS
+    )
+    against: Mapping[str, Any] | None = option(
+        None, "The same for the side that is subtracted.", Takes.EXPRESSIONS
+    )
+    average: bool = option(False, "Return the mean difference, as `average` does.")
+    by: By = option(None, f"{_BY} It implies `average`.", Takes.COLUMNS)
 
 
-class _Contraster(Scorer):
-    def __init__(self, averager: Averager) -> None:
-        self.averager, self.inputs, self.schema = (
-            averager,
-            [*averager.inputs, HIDDEN],
-            averager.schema,
-        )
+@verb(Contrast)
+def contrast(call: Contrast, workers: Workers) -> RowJob | TotalJob:
+    """Add the four columns for the difference between the predictions for two versions of a row.
 
-    def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
-        averager, evaluate = self.averager, self.averager.read(batch)
-
-        def measure(rows: slice, workers: Workers) -> Floats:
-            outputs = evaluate(rows, workers)
-            return np.stack([outputs.estimate, averager.estimator.of_contrasts(outputs)])
-
-        parts = list(averager.map_blocks(batch.height, measure))
-        return averager.show(np.concatenate(parts, axis=1), difference=True)
-
-
-def contrast(
-    frame: AnyFrame,
-    forest: Forest,
-    other: AnyFrame,
-    *,
-    average: bool = False,
-    by: str | Sequence[str] | None = None,
-    weights: str | None = None,
-    prefix: str = "",
-    n_jobs: int | None = None,
-    **options: Any,
-) -> AnyFrame:
-    """Add the four columns for this row's prediction minus that of the same row of `other`.
-
-    With `average=True` or `by`, return the mean difference instead, as `average` does. `options`
-    are as there.
+    A side that is left out is the row as it is, and `by` groups the rows as they are.
     """
-    averager = averager_for(forest, workers_for(n_jobs), **options)
-    paired = _paired(frame, other, averager.inputs)
-    if checks.flag("average", average) or by is not None:
-        return average_by(averager, paired, by, weights, difference=True)
-    if weights is not None:
+    errors = call.errors(model_of(call.forest), workers)
+    if call.average or call.by is not None:
+        return MeanDifferences(*errors, call.by, call.weights)
+    if call.weights is not None:
         raise InputError("weights apply to a mean, so they need average=True or by=.")
-    return attach(paired, _Contraster(averager), prefix).drop(HIDDEN)  # type: ignore[type-var]
+    return call.named(Contraster(*errors))
 
 
-def _default_grid(feature: Feature, column: pl.Series, n_points: int) -> pl.Series:
-    values = (column.drop_nans() if column.dtype.is_float() else column).drop_nulls()
-    distinct = values.unique().sort()
-    if feature.levels:
-        limits.check(len(distinct), _MOST_LEVELS_SHOWN, "levels for a default grid", "Pass grid=.")
-    if feature.levels or len(distinct) <= n_points:
-        return distinct
-    # The outer 2% is left out: the forest has few rows there.
-    places = np.linspace(0.02, 0.98, n_points) * (len(values) - 1)
-    return values.sort().gather(np.rint(places).astype(np.int64)).unique(maintain_order=True)
+@dataclass(frozen=True)
+class PartialDependence(_Mean):
+    feature: str
+    _: KW_ONLY
+    grid: int | Sequence[Any] | pl.Series = option(
+        20, "The values, or how many quantiles. A category uses all its levels.", Takes.CELLS
+    )
 
 
-def partial_dependence(
-    frame: AnyFrame,
-    forest: Forest,
-    feature: str,
-    *,
-    grid: int | Sequence[Any] | pl.Series = 20,
-    weights: str | None = None,
-    n_jobs: int | None = None,
-    **options: Any,
-) -> pl.DataFrame:
-    """The mean prediction when every row's `feature` is set to each value of a grid.
-
-    `grid` is the values, or how many quantiles to use. A category uses all its levels in the
-    frame. `options` are as in `average`.
-    """
-    averager = averager_for(forest, workers_for(n_jobs), **options)
-    features = {known.name: known for known in averager.model.roles.features}
-    if not isinstance(feature, str) or feature not in features:
-        hint = checks.suggestion(str(feature), features)
-        raise InputError(f"{feature!r} is not one of the forest's features.{hint}")
-    refuse_clashes([feature], list(averager.schema), "")
-    if weights == feature:
-        raise InputError(f"{feature!r} is overwritten by the grid. Copy it to use it as weights.")
-    if not isinstance(grid, Iterable) or isinstance(grid, str):
-        column = values_of(table.collect(frame, [feature]), feature)
-        values = _default_grid(features[feature], column, checks.integer("grid", grid, 2, 10_000))
-    else:
-        values = pl.Series("values", grid, strict=False)
-    if values.is_empty():
-        raise InputError(f"There is no value of {feature!r} for the grid. Pass some with grid=.")
-    settings = (pl.lit(values[i : i + 1]).first().alias(feature) for i in range(len(values)))
-    means = [average_by(averager, frame.with_columns(value), None, weights) for value in settings]
-    return pl.concat(means).insert_column(0, values.alias(feature))
+@verb(PartialDependence)
+def partial_dependence(call: PartialDependence, workers: Workers) -> TotalJob:
+    """The mean prediction when every row's `feature` is set to each value of a grid."""
+    listed = isinstance(call.grid, Iterable) and not isinstance(call.grid, str)
+    n_points = None if listed else checks.integer("grid", call.grid, 2, 10_000)
+    errors = call.errors(model_of(call.forest), workers)
+    return Dependence(*errors, call.weights, call.feature, n_points)
 
 
-def covariance(
-    frame: AnyFrame, forest: Forest, *, n_jobs: int | None = None, **options: Any
-) -> pl.DataFrame:
+@dataclass(frozen=True)
+class Covariance(WithErrors):
+    forest: Forest
+
+
+@verb(Covariance, engines=())
+def covariance(call: Covariance, workers: Workers) -> TableJob[pl.DataFrame]:
     """The covariance matrix of the rows' predictions. Column `row_<i>` belongs to row `i`.
 
     The diagonal is `predict_se`'s variances. Correlations are those among the trees, plus a part
     that all rows share; for the error of a mean or a difference, `average` and `contrast` are
-    more exact. `options` are as in `average`, and must pick a single output.
+    more exact. The options must pick a single output.
     """
-    scorer = averager_for(forest, workers_for(n_jobs), **options)
-    if len(scorer.selection.picks) > 1 or not scorer.estimator.calibrate:
+    model = model_of(call.forest)
+    scoring, intervals = call.errors(model, workers)
+    scoring, estimand = replace(scoring, keep_trees=True, with_noise=True), scoring.estimand
+    if len(estimand.shown) > 1 or not call.calibrate:
         raise InputError("covariance is for one calibrated output. Pick it with label= or time=.")
-    scorer.with_noise = True
-    rows = table.collect(frame.head(limits.COVARIANCE_ROWS + 1), scorer.inputs)
-    limits.check(
-        rows.height, limits.COVARIANCE_ROWS, "rows for a covariance", "Use average or contrast."
-    )
-    evaluate = scorer.read(rows)
 
-    def measure(block: slice, workers: Workers) -> Floats:
-        outputs = evaluate(block, workers)
-        return np.vstack([scorer.estimator.of_points(outputs).T, outputs.deviations[:, :, 0]])
+    def measure(found: Prediction) -> Floats:
+        return np.concatenate([intervals.estimator.of_points(found)[None], found.deviations])
 
-    measures = np.hstack(list(scorer.map_blocks(rows.height, measure)))
-    std_errors, deviations = np.sqrt(measures[0]) * scorer.selection.quantity.unit, measures[1:]
-    shared, lengths = scorer.estimator.calibration.shared, np.linalg.norm(deviations, axis=0)
-    directions = deviations / np.where(lengths > 0, lengths, 1) * (1 - shared) ** 0.5
-    factors = np.vstack([directions, np.full(rows.height, shared**0.5)]) * std_errors
-    names = [f"row_{index}" for index in range(rows.height)]
-    return pl.DataFrame(as_series(dict(zip(names, factors.T @ factors, strict=True))))
+    def run(frame: AnyFrame) -> pl.DataFrame:
+        rows = frames.collect(frame.head(limits.COVARIANCE_ROWS + 1), model.roles.feature_names)
+        fix = "Use average or contrast."
+        limits.check(rows.height, limits.COVARIANCE_ROWS, "rows for a covariance", fix)
+        measures = scoring.measure(rows.height, scoring.of(rows), measure)[:, :, 0]
+        std_errors, deviations = (
+            np.sqrt(measures[0]) * estimand.units[estimand.kept[0]],
+            measures[1:],
+        )
+        shared, lengths = model.pools_of(estimand)[0].shared, np.linalg.norm(deviations, axis=0)
+        directions = deviations / np.where(lengths > 0, lengths, 1) * (1 - shared) ** 0.5
+        factors = np.vstack([directions, np.full(rows.height, shared**0.5)]) * std_errors
+        names = [f"row_{index}" for index in range(rows.height)]
+        return pl.DataFrame(as_series(dict(zip(names, factors.T @ factors, strict=True))))
+
+    return TableJob(model.roles.feature_names, {}, run)

@@ -1,76 +1,82 @@
 """How well a forest predicts."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import Floats
-from polars_rfvar.data import labelled
-from polars_rfvar.forest.outputs import Quantity, add_leaves, mean_of, new_sums
-from polars_rfvar.forest.outputs import evaluate as evaluate_block
+from polars_rfvar.attribution.measures import out_of_bag
+from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.fitting.rows import code_held_out_rows, require_training_rows
 from polars_rfvar.forest.public import Forest, model_of
-from polars_rfvar.importance.measures import out_of_bag
-from polars_rfvar.inference import metrics
-from polars_rfvar.inference.out_of_bag import require_out_of_bag, training_set
-from polars_rfvar.parallel import ranges, workers_for
-from polars_rfvar.verbs.rowwise import AnyFrame
+from polars_rfvar.inference.out_of_bag import require_out_of_bag
+from polars_rfvar.jobs.shapes import TableJob, floats
+from polars_rfvar.model.reading import mean_of, new_sums, read_forest, row_blocks
+from polars_rfvar.parallel import Workers, ranges
+from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.verbs.arguments import Threaded
+from polars_rfvar.verbs.declare import verb
 
 
-def _table(rows: list[metrics.Measures], task: str) -> pl.DataFrame:
-    return pl.DataFrame(rows, schema_overrides=dict.fromkeys(metrics.NAMES[task], pl.Float64))
+@dataclass(frozen=True)
+class OfForest(Threaded):
+    forest: Forest
 
 
-def evaluate(frame: AnyFrame, forest: Forest, *, n_jobs: int | None = None) -> pl.DataFrame:
+@verb(OfForest)
+def evaluate(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
     """One row of measures on a test set, named as the out-of-bag ones in `summary()` are."""
-    model, workers = model_of(forest), workers_for(n_jobs)
-    data, seen = labelled.held_out_set(frame, model.roles, model.grid, model.sketches, workers)
-    if seen:
-        checks.warn(
-            "These are training rows, so the error is too low. summary() has an honest one."
+    model = model_of(call.forest)
+    schema = {"n_rows": pl.Int64} | floats(model.task.measure_names())
+
+    def run(frame: AnyFrame) -> pl.DataFrame:
+        data, seen = code_held_out_rows(model, frame, workers)
+        if seen:
+            checks.warn(
+                "These are training rows, so the error is too low. summary() has an honest one."
+            )
+
+        def predict(estimand: Estimand) -> Floats:
+            blocks = row_blocks(
+                data.n_rows, model.settings.n_estimators, workers, split_small=False
+            )
+            parts = workers.map(lambda rows: read_forest(model, data.codes[rows], estimand), blocks)
+            return np.concatenate([part.estimate for part in parts])
+
+        estimate = predict(model.task.estimand)
+        n_scored = int((~np.isnan(estimate[:, 0])).sum())
+        return pl.DataFrame(
+            [{"n_rows": n_scored} | model.task.measures(data, estimate, predict)], schema
         )
 
-    def predict(quantity: Quantity) -> Floats:
-        blocks = quantity.blocks(data.n_rows, forest.n_estimators, workers, keep_trees=False)
-        parts = workers.map(
-            lambda rows: evaluate_block(model.stages, data.codes[rows], quantity), blocks
-        )
-        return np.concatenate([part.estimate for part in parts])
-
-    estimate = predict(Quantity(data.target))
-    curves = (
-        None if data.events is None else predict(Quantity(data.target, metrics.brier_times(data)))
-    )
-    n_scored = int((~np.isnan(estimate[:, 0])).sum())
-    return _table([{"n_rows": n_scored, **metrics.measure(data, estimate, curves)}], forest.task)
+    return TableJob(model.roles.names, schema, run)
 
 
-def error_curve(frame: AnyFrame, forest: Forest, *, n_jobs: int | None = None) -> pl.DataFrame:
+@verb(OfForest)
+def error_curve(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
     """The out-of-bag measures of the first `n_estimators` trees, at about 25 counts.
 
     Call it on the training frame.
     """
-    model, workers = model_of(forest), workers_for(n_jobs)
+    model = model_of(call.forest)
     require_out_of_bag(model, "error_curve")
-    _, data = training_set(model, frame, "error_curve", workers)
-    quantities = [Quantity(data.target), Quantity(data.target).of_residuals()]
-    stages = [
-        (t, q, new_sums(data.n_rows, q.width))
-        for t, q in zip(model.stages, quantities, strict=False)
-    ]
-    scored, rows, done = out_of_bag(data, model.samples), [], 0
-    for count in np.unique(
-        np.geomspace(min(4, forest.n_estimators), forest.n_estimators, 25).round()
-    ):
-        for run in ranges(int(count) - done, 2**22 // data.n_rows):
-            run = slice(done + run.start, done + run.stop)
-            for trees, quantity, sums in stages:
-                add_leaves(
-                    trees,
-                    trees.route(data.codes, run, scored(run), workers),
-                    quantity,
-                    sums,
-                    skips=True,
-                )
-        done, estimate = int(count), np.sum([mean_of(sums) for _, _, sums in stages], axis=0)
-        rows.append({"n_estimators": done, **metrics.measure(data, estimate)})
-    return _table(rows, forest.task).drop("integrated_brier_score", strict=False)
+    estimand, n_trees = model.task.estimand, model.settings.n_estimators
+    schema = {"n_estimators": pl.Int64} | floats(model.task.measure_names(complete=False))
+
+    def run(frame: AnyFrame) -> pl.DataFrame:
+        _, data = require_training_rows(model, frame, "error_curve", workers)
+        sums = [new_sums(data.n_rows, estimand.width) for _ in model.stages]
+        scored, rows, done = out_of_bag(data, model.samples), [], 0
+        for count in np.unique(np.geomspace(min(4, n_trees), n_trees, 25).round()):
+            for run in ranges(int(count) - done, 2**22 // data.n_rows):
+                run = slice(done + run.start, done + run.stop)
+                for stage, trees in enumerate(model.stages):
+                    reached = trees.route(data.codes, run, scored(run), workers)
+                    estimand.of_stage(stage).add(trees.leaves, reached, sums[stage], True, False)
+            done, estimate = int(count), estimand.link(np.sum(list(map(mean_of, sums)), axis=0))[0]
+            rows.append({"n_estimators": done} | model.task.measures(data, estimate))
+        return pl.DataFrame(rows, schema)
+
+    return TableJob(model.roles.names, schema, run)

@@ -1,174 +1,101 @@
 """Predictions, their standard errors, and the range of new outcomes."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from polars_rfvar import checks
-from polars_rfvar.data import table
-from polars_rfvar.forest.model import Model
-from polars_rfvar.forest.public import Forest, GroupedForests
-from polars_rfvar.parallel import Workers, workers_for
-from polars_rfvar.verbs.grouped import GroupScorer, scorer_for
-from polars_rfvar.verbs.rowwise import Frame, attach, prefixed, refuse_clashes
-from polars_rfvar.verbs.scorers import ErrorPredictor, Predictor, RangePredictor
-from polars_rfvar.verbs.selection import Selection
-
-Fitted = Forest | GroupedForests
-ForestScorer = Predictor | GroupScorer
-
-
-def estimates(
-    forest: Fitted, workers: Workers, unseen: str = "missing", **choice: Any
-) -> ForestScorer:
-    """The scorer behind `predict`, for every engine. `choice` goes to `Selection.of`."""
-
-    def build(model: Model) -> Predictor:
-        return Predictor(model, Selection.of(model.roles.target, **choice), unseen, workers)
-
-    return scorer_for(forest, build, unseen)
+from polars_rfvar.engines.polars import expression
+from polars_rfvar.forest.public import Forest, GroupedForests, model_of
+from polars_rfvar.inference.intervals import FOUR_COLUMNS
+from polars_rfvar.jobs.grouped import ByGroup
+from polars_rfvar.jobs.predictors import ErrorPredictor, Predictor, RangePredictor
+from polars_rfvar.jobs.shapes import RowJob
+from polars_rfvar.model.model import Model
+from polars_rfvar.options import option
+from polars_rfvar.parallel import Workers
+from polars_rfvar.tasks import OutputOptions
+from polars_rfvar.verbs.arguments import Level, Prefixed, Scored, WithErrors
+from polars_rfvar.verbs.declare import verb, without_frame
 
 
-def standard_errors(
-    forest: Fitted, workers: Workers, unseen: str = "missing", **options: Any
-) -> ForestScorer:
-    """The scorer behind `predict_se`."""
-    return scorer_for(
-        forest, lambda model: ErrorPredictor(model, workers, unseen=unseen, **options), unseen
-    )
+@dataclass(frozen=True)
+class _EachRow(Prefixed, Scored):
+    forest: Forest | GroupedForests
+
+    def job(self, build: Callable[[Model], RowJob]) -> RowJob:
+        if isinstance(self.forest, GroupedForests):
+            return self.named(ByGroup(self.forest, build, self.unseen))
+        return self.named(build(model_of(self.forest)))
 
 
-def outcome_ranges(
-    forest: Fitted, workers: Workers, conf_level: float = 0.95, unseen: str = "missing"
-) -> ForestScorer:
-    """The scorer behind `predict_interval`."""
-    return scorer_for(
-        forest, lambda model: RangePredictor(model, conf_level, unseen, workers), unseen
-    )
+@dataclass(frozen=True, kw_only=True)
+class _NewOrTrainingRows(_EachRow):
+    oob: bool = option(False, "Score the training frame, each row by the trees that missed it.")
+
+    def job(self, build: Callable[[Model], RowJob]) -> RowJob:
+        def out_of_bag(model: Model) -> RowJob:
+            job = build(model)
+            job.needs_all_rows, job.inputs = True, model.roles.names  # for the fingerprint
+            return job
+
+        return super().job(out_of_bag if self.oob else build)
 
 
-def _run(frame: Frame, scorer: ForestScorer, oob: bool, prefix: str) -> Frame:
-    if not checks.flag("oob", oob):
-        return attach(frame, scorer, prefix)
-    refuse_clashes(table.names_of(frame), list(scorer.schema), prefix)
-    train = table.eager(frame)  # the fingerprint needs every row at once
-    scored = train.hstack(prefixed(scorer.out_of_bag(train), prefix))
-    return scored.lazy() if isinstance(frame, pl.LazyFrame) else scored
+@dataclass(frozen=True)
+class Predict(OutputOptions, _NewOrTrainingRows): ...
 
 
-def _workers(frame: Any, n_jobs: int | None, progress: bool | None) -> Workers:
-    return workers_for(n_jobs, progress if isinstance(frame, pl.DataFrame) else False)
-
-
-def predict(
-    frame: Frame,
-    forest: Fitted,
-    *,
-    oob: bool = False,
-    aggregate: str = "mean",
-    label: Any = None,
-    time: float | None = None,
-    times: Sequence[float] | None = None,
-    prefix: str = "",
-    unseen: str = "missing",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> Frame:
+@verb(Predict, scalar=("estimate",))
+def predict(call: Predict, workers: Workers) -> RowJob:
     """Add each row's `estimate`.
 
     A classifier adds `predicted_class` and `estimate_<label>`. A survival forest gives the
     restricted mean survival time.
-
-    Parameters
-    ----------
-    oob
-        Score the training frame, each row by the trees that did not draw it.
-    aggregate
-        `"kerf"` weights the trees by the size of the row's leaf.
-    label
-        Give only this class's probability, without a suffix.
-    time, times
-        Give the chance of surviving past one time, or past each with the suffix `_<time>`.
-    prefix
-        Put before each new column's name.
-    unseen
-        A label that training did not see counts as `"missing"`, or is an `"error"`.
     """
-    choice = {"label": label, "time": time, "times": times, "aggregate": aggregate}
-    return _run(
-        frame, estimates(forest, _workers(frame, n_jobs, progress), unseen, **choice), oob, prefix
+    return call.job(
+        lambda model: Predictor(call.scoring(model, workers, call.estimand(model.task)))
     )
 
 
-def predict_se(
-    frame: Frame,
-    forest: Fitted,
-    *,
-    method: str | None = None,
-    conf_level: float = 0.95,
-    oob: bool = False,
-    calibrate: bool = True,
-    aggregate: str = "mean",
-    label: Any = None,
-    time: float | None = None,
-    times: Sequence[float] | None = None,
-    prefix: str = "",
-    unseen: str = "missing",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> Frame:
+@dataclass(frozen=True)
+class PredictSE(WithErrors, _NewOrTrainingRows): ...
+
+
+@verb(PredictSE, scalar=FOUR_COLUMNS)
+def predict_se(call: PredictSE, workers: Workers) -> RowJob:
     """Add `estimate`, `std_error`, `conf_low` and `conf_high`.
 
     The interval is for the forest's expected prediction over training sets. It covers neither
-    the forest's bias nor the scatter of new outcomes. Other options are as in `predict`.
-
-    Parameters
-    ----------
-    method
-        `"pooled"`, `"matched"`, `"jackknife"`, `"infinitesimal_jackknife"`, `"balanced"`,
-        `"little_bags"` or `"mentch_hooker"`. None picks the best for the forest's `sampling`.
-    calibrate
-        False gives the published formula untouched, as a signed `variance`. `std_error` is null
-        where that is negative.
+    the forest's bias nor the scatter of new outcomes.
     """
-    choice = {"label": label, "time": time, "times": times, "aggregate": aggregate}
-    workers = _workers(frame, n_jobs, progress)
-    scorer = standard_errors(
-        forest, workers, unseen, method=method, conf_level=conf_level, calibrate=calibrate, **choice
-    )
-    return _run(frame, scorer, oob, prefix)
+    return call.job(lambda model: ErrorPredictor(*call.errors(model, workers)))
 
 
-def prediction(
-    forest: Fitted, *, prefix: str = "", n_jobs: int | None = None, **options: Any
-) -> pl.Expr:
-    """`predict_se` as a struct expression named `prediction`. It takes that verb's options.
+@dataclass(frozen=True)
+class AsExpression(WithErrors, _EachRow): ...
+
+
+@without_frame(AsExpression)
+def prediction(call: AsExpression, workers: Workers) -> pl.Expr:
+    """`predict_se` as a struct expression named `prediction`.
 
     Take the fields with `.struct.unnest()`: Polars runs the expression again for each
     `.struct.field(...)`.
     """
-    return (
-        standard_errors(forest, workers_for(n_jobs), **options)
-        .expression(prefix)
-        .alias("prediction")
-    )
+    quiet = replace(workers, progress=call.progress or False)
+    job = call.job(lambda model: ErrorPredictor(*call.errors(model, quiet)))
+    return expression(job).alias("prediction")
 
 
-def predict_interval(
-    frame: Frame,
-    forest: Fitted,
-    *,
-    conf_level: float = 0.95,
-    oob: bool = False,
-    prefix: str = "",
-    unseen: str = "missing",
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> Frame:
+@dataclass(frozen=True)
+class PredictInterval(Level, _NewOrTrainingRows): ...
+
+
+@verb(PredictInterval, scalar=RangePredictor.stems)
+def predict_interval(call: PredictInterval, workers: Workers) -> RowJob:
     """Add `estimate`, `pred_low` and `pred_high`: the range of a new outcome.
 
     It is calibrated on out-of-bag residuals, and is wider where they were larger.
     """
-    scorer = outcome_ranges(forest, _workers(frame, n_jobs, progress), conf_level, unseen)
-    return _run(frame, scorer, oob, prefix)
+    return call.job(lambda model: RangePredictor(call.scoring(model, workers), call.conf_level))

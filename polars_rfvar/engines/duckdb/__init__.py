@@ -2,18 +2,17 @@
 
 import uuid
 from collections.abc import Mapping
-from importlib.resources import files
 from types import MappingProxyType
 
 import duckdb
 from duckdb.func import FunctionNullHandling, PythonUDFType
 
+from polars_rfvar.engines.duckdb import macros
 from polars_rfvar.engines.duckdb.database import Database
 from polars_rfvar.engines.duckdb.functions import Functions
 from polars_rfvar.errors import InputTypeError
 from polars_rfvar.forest.public import Forest, model_of
 
-_MACRO_FILES = ("calls.sql", "models.sql", "scoring.sql", "averages.sql")
 # DuckDB keeps calling a function after the connection that added it is gone, without holding a
 # reference to it. These are small: they find their forests by key.
 _kept_alive: list[object] = []
@@ -54,9 +53,7 @@ def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> M
     for forest in forests.values():
         model_of(forest)
     database = Database.opened_by(con, _database_key(con))
-    script = "\n".join(
-        files("polars_rfvar.sql").joinpath(n).read_text("utf-8") for n in _MACRO_FILES
-    )
+    script = macros.script()
     con.execute(script.replace("CREATE MACRO", "CREATE OR REPLACE TEMP MACRO"))
     # Cursors cannot see temporary macros. Lasting ones are safe only where nothing is saved.
     in_memory = "database_name = current_database() AND type = 'duckdb' AND path IS NULL"

@@ -1,32 +1,23 @@
-"""The forests of one database, and the scorers made from them."""
+"""The forests of one database, the jobs planned for them, and its access to files."""
 
 import glob
 import json
+import uuid
 import weakref
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections import OrderedDict
+from dataclasses import MISSING, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from polars_rfvar import checks
-from polars_rfvar.errors import InputError
-from polars_rfvar.forest.files import local_path
-from polars_rfvar.forest.public import Forest, model_of
-from polars_rfvar.neighbors.shared import LeafIndex
-from polars_rfvar.parallel import workers_for
-from polars_rfvar.verbs import effects, predicting
-from polars_rfvar.verbs.kernels import QuantileScorer
-
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    "predict": predicting.estimates,
-    "predict_se": predicting.standard_errors,
-    "predict_interval": predicting.outcome_ranges,
-    "average": effects.averager_for,
-}
-_FOR_THE_MACRO = ("oob", "prefix", "by", "weights", "n_jobs")
-ROW_WISE = (*_BUILDERS, "predict_quantiles")
+from polars_rfvar import checks, limits
+from polars_rfvar.errors import InputError, LimitError
+from polars_rfvar.forest.public import Forest
+from polars_rfvar.jobs.registry import VERBS
+from polars_rfvar.jobs.shapes import Job
+from polars_rfvar.storage.files import local_path
 
 
 def read_options(text: str) -> dict[str, Any]:
@@ -34,14 +25,16 @@ def read_options(text: str) -> dict[str, Any]:
     return {name: value for name, value in json.loads(text).items() if value is not None}
 
 
-def _scorer(forest: Forest, indexes: dict[Forest, LeafIndex], verb: str, text: str) -> Any:
-    given = read_options(text)
-    workers = workers_for(given.get("n_jobs"))
-    options = {name: value for name, value in given.items() if name not in _FOR_THE_MACRO}
-    if verb != "predict_quantiles":
-        return _BUILDERS[verb](forest, workers, **options)
-    quantiles, unseen = options.get("quantiles"), options.get("unseen", "missing")
-    return QuantileScorer(model_of(forest), lambda: indexes[forest], quantiles, unseen, workers)
+def plan(name: str, options: dict[str, Any]) -> Job:
+    verb = VERBS[name]
+    required = {declared.name: None for declared in verb.parameters if declared.default is MISSING}
+    call = verb.call(**required | options)
+    workers = call.workers()
+    return verb.plan(call, replace(workers, progress=False) if verb.streams else workers)
+
+
+def _plan(verb: str, forest: Forest, options: str) -> Job:
+    return plan(verb, read_options(options) | {"forest": forest})
 
 
 _users: weakref.WeakKeyDictionary[Any, "Database"] = weakref.WeakKeyDictionary()
@@ -62,14 +55,33 @@ class Database:
 
     def __init__(self) -> None:
         self.forests: dict[str, Forest] = {}
-        self.indexes: dict[Forest, LeafIndex] = {}
-        self._scorers: dict[str, Callable[[str, str], Any]] = {}
+        self._planned = lru_cache(4096)(_plan)  # a query asks for its job with each chunk
+        self._informed: OrderedDict[str, Job] = OrderedDict()
 
     def add(self, name: str, forest: Forest) -> None:
         if name in self.forests:
-            self.indexes.pop(self.forests[name], None)
-        self._scorers[name] = lru_cache(64)(partial(_scorer, forest, self.indexes))
+            self._planned.cache_clear()  # or the old forest would stay in memory
         self.forests[name] = forest
+
+    def job(self, verb: str, name: str, options: str) -> Job:
+        return self._planned(verb, self.forest(name), options)
+
+    def keep(self, job: Job) -> str:
+        """Hold a job that has seen its reference. No query says when it ends, so few are held."""
+        self._informed[token := uuid.uuid4().hex] = job
+        if len(self._informed) > limits.SQL_REFERENCES:
+            self._informed.popitem(last=False)
+        return token
+
+    def kept(self, token: str) -> Job:
+        try:
+            self._informed.move_to_end(token)
+            return self._informed[token]
+        except KeyError:
+            raise LimitError(
+                f"Over {limits.SQL_REFERENCES} calls that read a second table, or a grid, are open "
+                "at once. Store some of their results first."
+            ) from None
 
     def forest(self, name: str) -> Forest:
         if name not in self.forests:
@@ -78,11 +90,6 @@ class Database:
                 "rf_models() lists them; rf_fit, rf_load and register add them."
             )
         return self.forests[name]
-
-    def scorer(self, verb: str, name: str, options: str) -> Any:
-        """A query makes a call for each chunk, so scorers are kept."""
-        self.forest(name)
-        return self._scorers[name](verb, options)
 
     def permitted(self, location: str) -> Path:
         """Return a local path, if DuckDB's own limits on file access allow it."""

@@ -1,5 +1,6 @@
 """Convert between DuckDB's Arrow values and Polars, and write names safely into SQL."""
 
+import json
 import re
 import string
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,12 @@ import polars as pl
 import pyarrow as pa
 
 from polars_rfvar import checks
+from polars_rfvar.arrays import offsets_of
 from polars_rfvar.errors import InputTypeError
+from polars_rfvar.jobs.shapes import Schema
 
 ALWAYS_THERE = "__rf_one"
+PACKED = "STRUCT(numbers DOUBLE[], texts VARCHAR[])"  # a row of any result, in one type
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _SQL_TYPES = {
@@ -32,6 +36,10 @@ def folded(name: str) -> str:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | None) -> str:
+    return "NULL" if text is None else "'" + checks.text("A name", text).replace("'", "''") + "'"
 
 
 def source_name(name: str | None) -> str:
@@ -62,6 +70,8 @@ def _readable(array: pa.Array) -> pa.Array:
         days = parts["months"].astype(np.int64) * 30 + parts["days"]  # as DuckDB compares them
         micros = days * 86_400_000_000 + parts["nanoseconds"] // 1000
         return pa.array(micros, pa.duration("us"), mask=array.is_null().to_numpy(False))
+    if pa.types.is_struct(kind):
+        return pa.StructArray.from_arrays(list(map(_readable, array.flatten())), kind.names)
     if not isinstance(kind, pa.BaseExtensionType):
         return array
     if kind.extension_name in ("arrow.bool8", "arrow.uuid"):
@@ -104,8 +114,32 @@ def listed_rows(lists: pa.ChunkedArray) -> pa.Array:
     return single(lists).flatten()
 
 
-def as_list(rows: pa.Array) -> pa.Array:
-    return pa.LargeListArray.from_arrays([0, len(rows)], rows)
+def as_lists(sizes: Any, rows: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(offsets_of(sizes), rows)
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        return pl.Series(map(json.dumps, column.to_list()), dtype=pl.String)
+    if column.dtype == pl.Duration:
+        return column.dt.total_microseconds().cast(pl.String) + " microseconds"
+    return column.cast(pl.String)
+
+
+def pack(schema: Schema, columns: list[pl.Series]) -> pa.Array:
+    """Floats cross as they are, and anything else as text that the query casts back."""
+    n_rows = len(columns[0])
+    numbers = [c.to_numpy() for c in columns if schema[c.name] == pl.Float64]
+    texts = [_as_text(c).rechunk().to_arrow() for c in columns if schema[c.name] != pl.Float64]
+    cells = [
+        pa.array(np.array(numbers, np.float64).T.ravel(), from_pandas=True),  # NaN becomes null
+        pa.concat_arrays(texts or [pa.nulls(0, pa.large_string())]),
+    ]
+    if len(texts) > 1:
+        cells[1] = cells[1].take(np.arange(len(cells[1])).reshape(len(texts), n_rows).T.ravel())
+    starts = (np.arange(n_rows + 1) * len(part) for part in (numbers, texts))
+    lists = list(map(pa.LargeListArray.from_arrays, starts, cells))
+    return pa.StructArray.from_arrays(lists, ["numbers", "texts"])
 
 
 def as_struct(columns: Iterable[pl.Series]) -> pa.Array:

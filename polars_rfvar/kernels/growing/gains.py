@@ -15,7 +15,7 @@ from polars_rfvar.kernels.compiler.lanes import (
 )
 from polars_rfvar.kernels.growing.response import Whole
 from polars_rfvar.kernels.growing.sums import Cuts, sum_left
-from polars_rfvar.kernels.growing.workspace import ENTROPY, Batch, Levels, Node, Problem, Response
+from polars_rfvar.kernels.growing.workspace import Batch, Levels, Node, Problem, Response
 
 
 @inlined
@@ -81,19 +81,20 @@ def class_gains(
     node: Node,
     whole: Whole,
     cuts: Cuts,
+    entropy: bool,
     response: Response,
     batch: Batch,
     levels: Levels,
 ) -> None:
     """Score the cuts by Gini impurity or entropy, a class at a time."""
-    entropy, n_cells = problem.criterion == ENTROPY, cuts.with_copies * LANES
+    n_cells = cuts.with_copies * LANES
     for cell in range(0, n_cells, LANES):
         store(batch.left_rows, cell, 0)
         store(batch.left_weight, cell, 0)
         store(batch.left_purity, cell, 0)
         store(batch.right_purity, cell, 0)
     purity = splat(0, np.float32)
-    for index in range(whole.n_classes):
+    for index in range(whole.n_parts):
         first = as_int(response.class_starts[index])
         stop = as_int(response.class_starts[index + 1])
         sum_left(problem, node, response.weights, first, stop, cuts, batch, levels)

@@ -120,7 +120,7 @@ def grow_trees(
             work.feature_order[feature] = feature
         size = list_draws(advance(raw(inbag), tree * n_rows), n_rows, work.rows)
         for i in range(size):
-            work.target[i] = task.target[work.rows[i]]
+            work.target[i] = task.target[work.rows[i] * task.n_columns]
         out.leaf_starts[tree] = n_leaves
         top = _push(work.stack, 0, 0, size, 0, -1)
         while top:

@@ -22,12 +22,8 @@ from polars_rfvar.kernels.compiler.lanes import (
 )
 from polars_rfvar.kernels.compiler.pointers import Pointer
 from polars_rfvar.kernels.growing.workspace import (
-    ENTROPY,
     EXACT_ROWS,
-    GINI,
-    LOGRANK,
     Node,
-    Problem,
     Response,
 )
 from polars_rfvar.kernels.numerics.streams import below
@@ -39,7 +35,7 @@ class Whole(NamedTuple):
     splittable: bool
     value: float
     weight: float
-    n_classes: int  # present in the node; 0 for a numeric response
+    n_parts: int  # the classes or columns that are scored one at a time
     explainable: float  # the gain of a split that knew each row's response
 
 
@@ -50,7 +46,7 @@ def sum_budget(size: int) -> float:
 
 
 @helper
-def _quantize_weights(node: Node, weight: Pointer, response: Response) -> float:
+def quantize_weights(node: Node, weight: Pointer, response: Response) -> float:
     total = 0.0
     for i in range(node.size):
         response.row_weights[i] = weight[node.rows[i]]
@@ -63,7 +59,7 @@ def _quantize_weights(node: Node, weight: Pointer, response: Response) -> float:
 
 
 @helper
-def _logrank_scores(node: Node, weighted: bool, response: Response) -> None:
+def logrank_scores(node: Node, weighted: bool, response: Response) -> None:
     """Score each row by its event less the node's Nelson-Aalen hazard up to its time."""
     at_risk, events = 0.0, 0.0
     for i in range(node.size - 1, -1, -1):
@@ -81,7 +77,7 @@ def _logrank_scores(node: Node, weighted: bool, response: Response) -> None:
 
 
 @helper
-def _find_classes(node: Node, starts: Pointer) -> int:
+def find_classes(node: Node, starts: Pointer) -> int:
     n_classes = 1
     starts[0] = 0
     for i in range(1, node.size):
@@ -92,8 +88,8 @@ def _find_classes(node: Node, starts: Pointer) -> int:
 
 
 @helper
-def _group_classes(
-    n_classes: int, criterion: int, weighted: bool, response: Response, stream: Pointer
+def group_classes(
+    n_classes: int, entropy: bool, weighted: bool, response: Response, stream: Pointer
 ) -> float:
     """Score the classes 0 or 1 at random, and return the gain of telling the two apart."""
     anchor = below(stream, n_classes - 1)
@@ -109,16 +105,16 @@ def _group_classes(
         squared_ones += side * weight * weight
         squared_zeros += (1 - side) * weight * weight
     both = ones + zeros
-    if criterion == ENTROPY:
+    if entropy:
         return ones * np.log2(both / ones) + zeros * np.log2(both / zeros)
     return squared_ones / ones + squared_zeros / zeros - (squared_ones + squared_zeros) / both
 
 
 @inlined
-def _quantize_scores(
+def quantize_scores(
     scores: Pointer, size: int, weighted: bool, response: Response
-) -> tuple[bool, float, float]:
-    """Fill `response.values`. Returns whether they vary, their sum and their sum of squares."""
+) -> tuple[float, float, float]:
+    """Fill `response.values`. Returns their unit (0 if constant), sum and sum of squares."""
     origin, zero = scores[0], splat(0, np.float64)  # from the first score, a constant is exactly 0
     total, mass = zero, zero
     for i in range(0, size, LANES):
@@ -137,32 +133,11 @@ def _quantize_scores(
         spread += max(deviation, zero - deviation)
     absolute = lane_sum(spread)
     if not absolute > 1e-280:
-        return False, 0.0, 0.0
+        return 0.0, 0.0, 0.0
     scale, sums, squares = sum_budget(size) / absolute, splat(0, np.int32), splat(0, np.float32)
     for i in range(0, size, LANES):
         values = convert(load(response.scores, i) * scale, np.int32)
         store(response.values, i, values)
         sums += values
         squares += convert(values, np.float32) * convert(values, np.float32)
-    return True, np.float64(lane_sum(sums)), np.float64(lane_sum(squares))
-
-
-@inlined
-def prepare_response(problem: Problem, node: Node, response: Response, stream: Pointer) -> Whole:
-    """Fill `response` for a node."""
-    weighted, criterion = problem.weighted, problem.criterion
-    weight = _quantize_weights(node, problem.weight, response) if weighted else float(node.size)
-    scores, n_classes, explainable = node.target, 0, 0.0
-    if criterion == LOGRANK:
-        _logrank_scores(node, weighted, response)
-        scores = response.scores
-    elif criterion == GINI or criterion == ENTROPY:
-        n_classes = _find_classes(node, response.class_starts)
-        if n_classes == 1 or not problem.any_categorical:
-            return Whole(n_classes > 1, 0.0, weight, n_classes, 0.0)
-        explainable = _group_classes(n_classes, criterion, weighted, response, stream)
-        scores = response.scores
-    varies, value, squares = _quantize_scores(scores, node.size, weighted, response)
-    if n_classes == 0:
-        explainable = squares * node.size / weight
-    return Whole(varies, value, weight, n_classes, explainable)
+    return 1 / scale, np.float64(lane_sum(sums)), np.float64(lane_sum(squares))

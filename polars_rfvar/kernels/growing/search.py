@@ -17,10 +17,10 @@ from polars_rfvar.kernels.compiler.lanes import (
     where,
 )
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance
-from polars_rfvar.kernels.growing.gains import class_gains, squared_error_gains
+from polars_rfvar.kernels.growing.criteria import prepare_response, score_cuts
 from polars_rfvar.kernels.growing.keys import fit_buckets, gather_codes, highest_key, key_levels
 from polars_rfvar.kernels.growing.levels import choose_levels, order_levels
-from polars_rfvar.kernels.growing.response import Whole, prepare_response, sum_budget
+from polars_rfvar.kernels.growing.response import Whole, sum_budget
 from polars_rfvar.kernels.growing.sums import Cuts
 from polars_rfvar.kernels.growing.workspace import (
     CENTERED,
@@ -172,10 +172,7 @@ def choose_split(problem: Problem, node: Node, work: Workspace) -> Choice:
         drawn = load(work.feature_order, tried)
         store(work.batch.features, 0, where(lane_numbers() < n_lanes, drawn, width + LANES))
         cuts = _lay_out(problem, node, whole, n_lanes, work)
-        if whole.n_classes:
-            class_gains(problem, node, whole, cuts, work.response, work.batch, work.levels)
-        else:
-            squared_error_gains(problem, node, whole, cuts, work.response, work.batch, work.levels)
+        score_cuts(problem, node, whole, cuts, work)
         if problem.splitter == RANDOM:
             _keep_random_cuts(work.batch, cuts, problem.n_splits, work.stream)
         best = _best_of_batch(node.size, whole, cuts, work, best)

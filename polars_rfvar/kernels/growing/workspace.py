@@ -10,7 +10,6 @@ import numpy as np
 from polars_rfvar.kernels.compiler.lanes import LANES, aligned
 from polars_rfvar.kernels.compiler.pointers import Pointer
 
-SQUARED_ERROR, GINI, ENTROPY, LOGRANK = range(4)
 BEST, RANDOM, CENTERED, UNIFORM = range(4)
 
 EXACT_ROWS = 48  # nodes up to this size try every cut; larger ones cut between buckets
@@ -23,8 +22,7 @@ RESIDENT_ROWS = 256  # rows whose keys are held at one time
 class Problem(NamedTuple):
     """Training rows and the rules for splitting them.
 
-    Rows are sorted by target under every criterion but squared error. Partitions are stable, so
-    each node's classes or times stay in order.
+    Partitions are stable, so if the rows are sorted by class or time, each node's are too.
     """
 
     codes: Pointer  # int32 (rows, features), readable for LANES items past its end
@@ -32,7 +30,8 @@ class Problem(NamedTuple):
     n_codes: Pointer  # int32 a feature: 0 if ordered, else its levels plus one for missing
     any_categorical: bool
     any_missing: bool
-    target: Pointer  # float64: a number, a class index, or 2 * the time's rank + 1 if censored
+    target: Pointer  # float64 (rows, columns); a node keeps a copy of the first column
+    n_columns: int
     weight: Pointer  # float64
     weighted: bool
     criterion: int
@@ -55,11 +54,12 @@ class Node(NamedTuple):
 class Response(NamedTuple):
     """The node's target as integers, whose sums are exact in any order."""
 
-    values: Pointer  # int32 a row: weight * centred response
+    values: Pointer  # int32 a row and column: weight * centred response
     weights: Pointer  # int32 a row
     scores: Pointer  # float64 a row: the response, where it is not the target itself
     row_weights: Pointer  # float64 a row
     class_starts: Pointer  # where each class present begins, then the node's size
+    columns: Pointer  # float64 (columns, 2): the unit and the sum of each column's values
 
 
 class Batch(NamedTuple):
@@ -122,7 +122,12 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
         stack=np.empty(4 * depth, np.int64),
         path=np.empty(depth, np.int64),
         response=Response(
-            *(aligned(capacity, dtype) for dtype in ("i4", "i4", "f8", "f8", "i4")),
+            values=aligned(capacity * problem.n_columns, np.int32),
+            weights=aligned(capacity, np.int32),
+            scores=aligned(capacity, np.float64),
+            row_weights=aligned(capacity, np.float64),
+            class_starts=aligned(capacity, np.int32),
+            columns=np.empty(2 * problem.n_columns),
         ),
         batch=Batch(
             features=aligned(LANES, np.int32),

@@ -3,6 +3,8 @@
 `counts` and `leaves` are (trees, rows): how often each row was drawn, and its leaf if it was.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,14 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.kernels.compiler.jit import kernel
 from polars_rfvar.kernels.compiler.pointers import advance, raw
 from polars_rfvar.kernels.growing.grow import list_draws
+
+
+class Steps(NamedTuple):
+    """A short list for each leaf: classes and their shares, or times and the survival after."""
+
+    starts: NDArray[np.int64]
+    keys: Floats
+    values: Floats
 
 
 @kernel
@@ -22,18 +32,22 @@ def sum_by_leaf(
     scratch: NDArray[np.int32],
     totals: Floats,
 ) -> None:
-    """Add to `totals` (leaves, 3) each leaf's draws, their weight and their weighted values."""
+    """Add to each leaf's row of `totals` its draws, their weight, and their weighted `values`.
+
+    `values` is (columns, rows).
+    """
     n_trees, n_rows = counts.shape
-    rows, weighted = raw(scratch), len(weight) > 0
+    rows, weighted, width = raw(scratch), len(weight) > 0, len(values)
     for tree in range(n_trees):
         found = advance(raw(leaves), tree * n_rows)
         for i in range(list_draws(advance(raw(counts), tree * n_rows), n_rows, rows)):
             row = rows[i]
-            total = advance(raw(totals), 3 * (found[row] - first_leaf))
+            total = advance(raw(totals), (2 + width) * (found[row] - first_leaf))
             share = raw(weight)[row] if weighted else 1.0
             total[0] += 1
             total[1] += share
-            total[2] += share * raw(values)[row]
+            for column in range(width):
+                total[2 + column] += share * raw(values)[column * n_rows + row]
 
 
 @kernel
@@ -65,44 +79,42 @@ def group_by_leaf(
 def class_shares(
     starts: NDArray[np.int64],
     members: NDArray[np.int32],
+    steps: Steps,
     classes: Floats,
     weight: Floats,
-    step_starts: NDArray[np.int64],
-    steps: Floats,
 ) -> None:
     """Write (class, share) for each class in each leaf. Rows are sorted by class."""
-    count = 0
+    count, keys, values = 0, steps.keys, steps.values
     for leaf in range(len(starts) - 1):
         first, total = count, 0.0
         for row in members[starts[leaf] : starts[leaf + 1]]:
-            if count == first or steps[count - 1, 0] != classes[row]:
-                steps[count, 0], steps[count, 1] = classes[row], 0
+            if count == first or keys[count - 1] != classes[row]:
+                keys[count], values[count] = classes[row], 0
                 count += 1
             share = weight[row] if len(weight) else 1.0
-            steps[count - 1, 1] += share
+            values[count - 1] += share
             total += share
         for step in range(first, count):
-            steps[step, 1] /= total
-        step_starts[leaf + 1] = count
+            values[step] /= total
+        steps.starts[leaf + 1] = count
 
 
 @kernel
 def survival_steps(
     starts: NDArray[np.int64],
     members: NDArray[np.int32],
+    steps: Steps,
     times: Floats,
     events: Floats,
     weight: Floats,
     horizon: float,
-    step_starts: NDArray[np.int64],
-    steps: Floats,
     mean_times: Floats,
 ) -> None:
     """Write (time, survival) at each leaf's event times, and the area under it to `horizon`.
 
     Survival is exp(-H), with H the Nelson-Aalen hazard. Rows are sorted by time.
     """
-    count = 0
+    count, keys, values = 0, steps.keys, steps.values
     for leaf in range(len(starts) - 1):
         first, at_risk, failing = count, 0.0, 0.0
         for place in range(starts[leaf + 1] - 1, starts[leaf] - 1, -1):
@@ -111,17 +123,17 @@ def survival_steps(
             at_risk += share
             failing += share * events[row]
             if failing and (place == starts[leaf] or times[members[place - 1]] != times[row]):
-                steps[count, 0], steps[count, 1] = times[row], failing / at_risk
+                keys[count], values[count] = times[row], failing / at_risk
                 count, failing = count + 1, 0.0
         for step in range(first, (first + count) // 2):  # they were found latest first
             other = first + count - 1 - step
-            steps[step, 0], steps[other, 0] = steps[other, 0], steps[step, 0]
-            steps[step, 1], steps[other, 1] = steps[other, 1], steps[step, 1]
+            keys[step], keys[other] = keys[other], keys[step]
+            values[step], values[other] = values[other], values[step]
         hazard, survival, area, since = 0.0, 1.0, 0.0, 0.0
         for step in range(first, count):
-            area += survival * (steps[step, 0] - since)
-            hazard += steps[step, 1]
-            survival, since = np.exp(-hazard), steps[step, 0]
-            steps[step, 1] = survival
+            area += survival * (keys[step] - since)
+            hazard += values[step]
+            survival, since = np.exp(-hazard), keys[step]
+            values[step] = survival
         mean_times[leaf] = area + survival * (horizon - since)
-        step_starts[leaf + 1] = count
+        steps.starts[leaf + 1] = count

@@ -6,14 +6,14 @@ from numpy.typing import NDArray
 from polars_rfvar.arrays import Floats
 from polars_rfvar.kernels.compiler.jit import as_int, kernel
 from polars_rfvar.kernels.compiler.pointers import advance, raw
+from polars_rfvar.kernels.leaves.fill import Steps
 
 
 @kernel
 def squared_losses(
     leaves: NDArray[np.int32],
     values: Floats,
-    step_starts: NDArray[np.int64],
-    steps: Floats,
+    steps: Steps,
     outcome: Floats,
     weight: Floats,
     scratch: NDArray[np.int32],
@@ -21,9 +21,10 @@ def squared_losses(
 ) -> None:
     """Fill `rises` (trees, variants) with the change in mean squared error, or in Brier score.
 
-    `leaves` is (trees, 1 + variants, rows), with the original leaves first.
+    `leaves` is (trees, 1 + variants, rows), with the original leaves first. The error is summed
+    over the columns of `outcome` (rows, columns) or, with no `values`, over the classes.
     """
-    n_trees, n_versions, n_rows = leaves.shape
+    (n_trees, n_versions, n_rows), width = leaves.shape, outcome.shape[1]
     moved, table, truth, weights = raw(scratch), raw(values), raw(outcome), raw(weight)
     for tree in range(n_trees):
         before = advance(raw(leaves), tree * n_versions * n_rows)
@@ -37,14 +38,16 @@ def squared_losses(
                 count += after[row] != before[row]
             for i in range(count):
                 row = moved[i]
-                old, new = before[row], after[row]
+                old, new, change = before[row], after[row], 0.0
                 if len(values):
-                    change = (table[new] - truth[row]) ** 2 - (table[old] - truth[row]) ** 2
+                    for column in range(width):
+                        y = truth[row * width + column]
+                        error = (table[new * width + column] - y) ** 2
+                        change += error - (table[old * width + column] - y) ** 2
                 else:
-                    change = 0.0
                     for leaf, sign in ((new, 1), (old, -1)):
-                        for step in range(step_starts[leaf], step_starts[leaf + 1]):
-                            share, right = steps[step, 1], steps[step, 0] == truth[row]
+                        for step in range(steps.starts[leaf], steps.starts[leaf + 1]):
+                            share, right = steps.values[step], steps.keys[step] == truth[row]
                             change += sign * share * (share - 2 * right)
                 rise += weights[row] * change
             rises[tree, version - 1] = rise / mass

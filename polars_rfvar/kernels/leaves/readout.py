@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from polars_rfvar.arrays import Floats
 from polars_rfvar.kernels.compiler.jit import as_int, inlined, kernel
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance, raw
+from polars_rfvar.kernels.leaves.fill import Steps
 
 
 class Sums(NamedTuple):
@@ -15,7 +16,7 @@ class Sums(NamedTuple):
 
     total: Pointer  # (rows, outputs), zeroed: the sum over trees of weight * prediction
     weight: Pointer  # (rows,), zeroed
-    noise: Pointer  # (rows,), zeroed: the sum over trees of weight * noise
+    noise: Pointer  # (rows, outputs), zeroed: the sum over trees of weight * noise
     keep_trees: bool
     each: Pointer  # (trees, rows, outputs): weight * prediction
     each_weight: Pointer  # (trees, rows)
@@ -30,48 +31,45 @@ def _weigh(leaf: int, weights: Pointer, weighted: bool) -> float:
 def read_values(
     leaves: NDArray[np.int32],
     values: Floats,
-    centre: float,
-    scale: float,
+    centres: Floats,
+    scales: Floats,
     noise: NDArray[np.float32],
     weights: Floats,
     uneven: bool,
     sums: Sums,
 ) -> None:
-    """Read one number a leaf, as `(value - centre) * scale`, and its noise if that is given.
+    """Read each of a leaf's values, as `(value - centre) * scale`, and any noise.
 
     `uneven` says that there are weights or skipped cells. Without it, no weight is recorded.
     """
-    n_trees, n_rows = leaves.shape
-    out, table, weighted = raw(sums), raw(values), len(weights) > 0
+    (n_trees, n_rows), width = leaves.shape, len(centres)
+    out, weighted = raw(sums), len(weights) > 0
     for tree in range(n_trees):
-        found, each = advance(raw(leaves), tree * n_rows), advance(out.each, tree * n_rows)
-        for row in range(n_rows):
-            leaf, weight = found[row], 1.0
-            if uneven:
-                leaf, weight = max(leaf, 0), _weigh(leaf, raw(weights), weighted)
-                out.weight[row] += weight
+        found, each = advance(raw(leaves), tree * n_rows), advance(out.each, tree * n_rows * width)
+        for output in range(width):
+            table, centre, scale = advance(raw(values), output), centres[output], scales[output]
+            for row in range(n_rows):
+                leaf, weight, cell = found[row], 1.0, row * width + output
+                if uneven:
+                    leaf, weight = max(leaf, 0), _weigh(leaf, raw(weights), weighted)
+                    out.weight[row] += weight * (output == 0)
+                    if out.keep_trees:
+                        out.each_weight[tree * n_rows + row] = weight
+                term = weight * ((table[leaf * width] - centre) * scale)
+                if len(noise):
+                    out.noise[cell] += weight * raw(noise)[leaf * width + output]
+                out.total[cell] += term
                 if out.keep_trees:
-                    out.each_weight[tree * n_rows + row] = weight
-            term = weight * ((table[leaf] - centre) * scale)
-            if len(noise):
-                out.noise[row] += weight * raw(noise)[leaf]
-            out.total[row] += term
-            if out.keep_trees:
-                each[row] = term
+                    each[cell] = term
 
 
 @kernel
 def read_steps(
-    leaves: NDArray[np.int32],
-    step_starts: NDArray[np.int64],
-    steps: Floats,
-    times: Floats,
-    weights: Floats,
-    sums: Sums,
+    leaves: NDArray[np.int32], steps: Steps, times: Floats, weights: Floats, sums: Sums
 ) -> None:
     """Read survival at the ascending `times` or, if there are none, each class's share."""
     n_trees, n_rows = leaves.shape
-    n_outputs, out, pairs = sums.total.shape[1], raw(sums), raw(steps)
+    n_outputs, out, (starts, keys, values) = sums.total.shape[1], raw(sums), raw(steps)
     for tree in range(n_trees):
         for row in range(n_rows):
             cell, leaf = tree * n_rows + row, leaves[tree, row]
@@ -84,15 +82,15 @@ def read_steps(
                     each[output] = 0
             if weight == 0:
                 continue
-            step, stop, term = step_starts[leaf], step_starts[leaf + 1], weight
+            step, stop, term = starts[leaf], starts[leaf + 1], weight
             for index in range(len(times) if len(times) else stop - step):
                 if len(times):
                     output = index
-                    while step < stop and pairs[2 * step] <= times[index]:
-                        step, term = step + 1, weight * pairs[2 * step + 1]
+                    while step < stop and keys[step] <= times[index]:
+                        step, term = step + 1, weight * values[step]
                 else:
-                    output = as_int(pairs[2 * (step + index)])
-                    term = weight * pairs[2 * (step + index) + 1]
+                    output = as_int(keys[step + index])
+                    term = weight * values[step + index]
                 total[output] += term
                 if out.keep_trees:
                     each[output] = term

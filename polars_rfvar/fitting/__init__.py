@@ -1,0 +1,1 @@
+"""From a frame to a model: its rows, and then its stages."""

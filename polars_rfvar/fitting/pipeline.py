@@ -1,0 +1,112 @@
+"""Fit a model: read the rows, grow each stage, measure them out of bag, and calibrate."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polars_rfvar.arrays import Floats
+from polars_rfvar.data.dataset import Dataset, count_units
+from polars_rfvar.data.reader import FeatureChoice
+from polars_rfvar.fitting.rows import RoleOptions, code_training_rows
+from polars_rfvar.fitting.stages import later_stages
+from polars_rfvar.inference.calibration import calibrate
+from polars_rfvar.inference.out_of_bag import out_of_bag_estimates
+from polars_rfvar.model.growing import grow, tree_runs
+from polars_rfvar.model.model import Model
+from polars_rfvar.model.roles import Roles
+from polars_rfvar.model.settings import MATCHED_SHARE, ForestOptions, Settings, resolve
+from polars_rfvar.model.trees import drop_unused_thresholds
+from polars_rfvar.parallel import Workers
+from polars_rfvar.tasks import Target
+from polars_rfvar.tasks.leaves import Draws, Leaves
+
+_UNSETTLED = dict.fromkeys(["std_error_noise", "enough_trees", "suggested_n_estimators"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions(ForestOptions, RoleOptions):
+    """Everything that decides a forest, but for its rows, its target and its features."""
+
+
+def fit_model(
+    frame: Any, target: Target, features: FeatureChoice, options: FitOptions, workers: Workers
+) -> Model:
+    roles, rows = options.learn_roles(frame, target, features)
+    n_rows = rows.frame.height
+    settings = resolve(options, roles, n_rows, count_units(n_rows, rows.clusters))
+    task, data = code_training_rows(roles, rows, settings.n_steps, workers)
+    rows.warn_of_missing()
+    counts = {"n_rows": n_rows, "n_missing_target": rows.n_missing}
+    del rows  # a lazy or filtered frame's copy is not needed while the trees grow
+    model = _train(replace(roles, task=task), data, settings, workers)
+    grid = drop_unused_thresholds(model.stages, model.grid)
+    return replace(model, grid=grid, report=counts | model.report)
+
+
+def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
+    model, estimate = _grow_stages(roles, data, settings, workers)
+    report = {
+        "n_clusters": None if data.clusters is None else data.n_units,
+        "n_never_oob": int(np.isnan(estimate[:, 0]).sum()),
+        **roles.task.measures(data, estimate, partial(out_of_bag_estimates, model, data, workers)),
+    }
+    model = replace(model, report=report | _UNSETTLED)
+    if not settings.has_errors:
+        return model
+    residuals = roles.task.residuals(data, estimate)
+    if residuals is not None:
+        model = _with_noise(model, data, residuals, workers)
+    if settings.sampling == "matched" and settings.max_samples * settings.trees_a_group > 0.95:
+        return _calibrated_by_a_stand_in(model, data, workers)
+    calibration, settledness = calibrate(model, data, residuals, workers)
+    return replace(model, calibration=calibration, report=report | settledness)
+
+
+def _grow_stages(
+    roles: Roles, data: Dataset, settings: Settings, workers: Workers
+) -> tuple[Model, Floats]:
+    """Return the bare model, and its out-of-bag estimates."""
+    task, (trees, samples) = roles.task, grow(roles.task, data, settings, workers)
+    header = roles, settings, data.fingerprint(task.labels), data.sketches
+    model = Model(*header, (), {}, data.grid, (trees,), samples, data.positions, data.clusters)
+    estimate = out_of_bag_estimates(model, data, workers, task.estimand)
+    for stage in later_stages(settings):
+        model = replace(model, stages=(*model.stages, stage(model, data, estimate, workers)))
+        estimate = out_of_bag_estimates(model, data, workers, task.estimand)
+    return model, estimate
+
+
+def _with_noise(model: Model, data: Dataset, residuals: Floats, workers: Workers) -> Model:
+    """Store in each leaf of the first stage the mean absolute out-of-bag residual of its rows."""
+    trees, errors = model.stages[0], np.ascontiguousarray(np.abs(residuals).T)
+    for column, known in zip(errors, ~np.isnan(errors), strict=True):
+        column[~known] = column[known].mean() if known.any() else 0
+    noise = np.empty((trees.leaf_starts[-1], len(errors)), np.float32)
+
+    def fill(run: slice) -> None:
+        counts = data.by_row(model.samples.filling(run))
+        starts = trees.leaf_starts[run.start : run.stop + 1]
+        draws = Draws(counts, trees.route(data.codes, run, counts), starts)
+        noise[starts[0] : starts[-1]] = draws.means(errors, data.weight)[2]
+
+    list(workers.map(fill, tree_runs(data, model.settings, workers), "Local errors"))
+    first = replace(trees, leaves=Leaves(trees.leaves, noise=noise.ravel()))
+    return replace(model, stages=(first, *model.stages[1:]))
+
+
+def _calibrated_by_a_stand_in(model: Model, data: Dataset, workers: Workers) -> Model:
+    """Groups that use up the rows leave none to calibrate on.
+
+    A forest on slightly smaller samples stands in, and ratios grow as the odds of being drawn.
+    """
+    share, usual = model.settings.max_samples, MATCHED_SHARE / model.settings.trees_a_group
+    stand_in = _train(model.roles, data, replace(model.settings, max_samples=usual), workers)
+    growth = share / (1 - share) / (usual / (1 - usual))
+    pools = tuple(
+        replace(pool, to_spread=pool.to_spread * growth, to_shape=pool.to_shape * growth)
+        for pool in stand_in.calibration
+    )
+    settledness = {name: stand_in.report[name] for name in _UNSETTLED}
+    return replace(model, calibration=pools, report=model.report | settledness)

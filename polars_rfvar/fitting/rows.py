@@ -1,0 +1,161 @@
+"""Turn a frame that has the outcome into a dataset: to train on, to test with, or to refit."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_rfvar import checks, limits
+from polars_rfvar.arrays import Codes
+from polars_rfvar.data import frames, overlap
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.data.features import Feature, values_of
+from polars_rfvar.data.grid import Grid, even_grid, rank_columns
+from polars_rfvar.data.labelled import LabelledRows
+from polars_rfvar.data.reader import FeatureChoice, FeatureReader, choose_features
+from polars_rfvar.errors import InputError
+from polars_rfvar.kernels.numerics.streams import hash_rows
+from polars_rfvar.model.model import Model
+from polars_rfvar.model.roles import Roles
+from polars_rfvar.options import Takes, option
+from polars_rfvar.parallel import Workers
+from polars_rfvar.tasks import Target, TaskOptions
+from polars_rfvar.tasks.task import Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoleOptions(TaskOptions):
+    weights: str | None = option(
+        None,
+        "A column that says how much each row counts in splits, estimates and measures of error. "
+        "Only ratios matter, and a row of weight 0 is left out.",
+        Takes.COLUMNS,
+    )
+    cluster: str | None = option(
+        None,
+        "A column of labels. Whole clusters are sampled, left out and resampled.",
+        Takes.COLUMNS,
+    )
+
+    def training_columns(
+        self, schema: pl.Schema, target: Target, features: FeatureChoice
+    ) -> tuple[list[str], list[str]]:
+        """Return the features, and every column that training reads."""
+        taken: dict[str, str] = {}
+        others = [(self.weights, "weights"), (self.cluster, "cluster")]
+        for name, role in self.outcome_roles(target) + [(n, r) for n, r in others if n is not None]:
+            checks.require_columns([name], schema.names(), role)
+            if name in taken:
+                raise InputError(f"{name!r} cannot be both the {taken[name]} and the {role}.")
+            taken[name] = role
+        names = choose_features(schema, features, taken)
+        limits.check(len(names), limits.FEATURES, "features", "Choose fewer with features=.")
+        return names, list(dict.fromkeys([*names, *taken]))
+
+    def learn_roles(
+        self, frame: Any, target: Target, features: FeatureChoice
+    ) -> tuple[Roles, LabelledRows]:
+        """Work out what each column of a training frame is."""
+        names, needed = self.training_columns(frames.schema_of(frame), target, features)
+        most = min(limits.ROWS, limits.TRAINING_CELLS // len(needed))
+        what = f"training rows for {len(needed)} columns"
+        limits.check(frames.height_of(frame), most, what, "Fit on a sample.")
+        outcomes = [name for name, _ in self.outcome_roles(target)]
+        rows = LabelledRows(frames.collect(frame, needed), outcomes, self.weights, self.cluster)
+        if rows.frame.height < 2:
+            raise InputError(
+                "Only one row can be used for training. A forest needs at least 2 rows."
+            )
+        task = self.learn_task(target, rows.frame)
+        learnt = tuple(Feature.learn(name, values_of(rows.frame, name)) for name in names)
+        return Roles(task, learnt, self.weights, self.cluster), rows
+
+
+def _hashes(codes: Codes) -> NDArray[np.uint64]:
+    hashes = np.empty(len(codes), np.uint64)
+    hash_rows(codes, hashes)
+    return hashes
+
+
+def _in_order(task: Task, data: Dataset, hashes: NDArray[np.uint64]) -> Dataset:
+    order = np.argsort(hashes)
+    ascending = hashes[order]
+    if (ascending[1:] == ascending[:-1]).any():
+        ties = [data.clusters, data.weight, *data.outcome[::-1]]
+        order = np.lexsort([*(key for key in ties if key is not None and len(key)), hashes])
+    if task.sorts_rows:
+        order = order[np.argsort(task.response(data)[order, 0], kind="stable")]
+    return data.take(order)
+
+
+def _dataset(task: Task, rows: LabelledRows, grid: Grid, codes: Codes) -> Dataset:
+    return Dataset(grid, codes, task.read(rows.frame), rows.weight, rows.clusters, rows.positions)
+
+
+def code_training_rows(
+    roles: Roles, rows: LabelledRows, n_steps: int, workers: Workers
+) -> tuple[Task, Dataset]:
+    """Code rows by their own ranks or, given `n_steps`, by even steps of their range."""
+    columns = [feature.numbers(values_of(rows.frame, feature.name)) for feature in roles.features]
+    if n_steps:
+        grid = even_grid(columns, n_steps)
+        data = _dataset(roles.task, rows, grid, grid.encode_all(columns, workers))
+    else:
+        data = _dataset(roles.task, rows, *rank_columns(columns, roles.n_codes, workers))
+    sketches, hashes = overlap.sketch(columns, data.outcome[0]), _hashes(data.codes)
+    task, outcome = roles.task.settled(data, hashes)
+    return task, _in_order(task, replace(data, outcome=outcome, sketches=sketches), hashes)
+
+
+def code_held_out_rows(model: Model, frame: Any, workers: Workers) -> tuple[Dataset, bool]:
+    """Code rows for a fitted forest, and say whether they seem to be its training rows.
+
+    Weights are used if the frame has their column.
+    """
+    present, task = frames.names_of(frame), model.task
+    weights = model.roles.weights if model.roles.weights in present else None
+    roles = replace(model.roles, weights=weights, cluster=None)
+    checks.require_columns(task.columns, present, "target")
+    rows = LabelledRows(frames.collect(frame, roles.names), task.columns, weights)
+    rows.warn_of_missing()
+    columns = FeatureReader(roles.features).read(rows.frame)
+    data = _dataset(task, rows, model.grid, model.grid.encode_all(columns, workers))
+    seen = overlap.repeats_training(model.sketches, columns, data.outcome[0])
+    return _in_order(task, data, _hashes(data.codes)), seen
+
+
+def find_training_rows(
+    model: Model, frame: Any, workers: Workers
+) -> tuple[Dataset, Dataset] | None:
+    """Return the training rows coded for refits and coded for the model, or None for other rows."""
+    roles = model.roles
+    if not set(roles.names) <= set(frames.names_of(frame)):
+        return None
+    rows = LabelledRows(
+        frames.collect(frame, roles.names), roles.task.columns, roles.weights, roles.cluster
+    )
+    if rows.frame.height != len(model.positions):
+        return None
+    task, data = code_training_rows(roles, rows, model.settings.n_steps, workers)
+    if data.fingerprint(task.labels) != model.fingerprint or data.n_units != model.samples.n_units:
+        return None
+    # The forest keeps only the thresholds that it uses.
+    codes = model.grid.encode_all(FeatureReader(roles.features).read(rows.frame), workers)
+    in_order = codes[np.searchsorted(rows.positions, data.positions)]
+    return data, replace(data, grid=model.grid, codes=in_order)
+
+
+def require_training_rows(
+    model: Model, frame: Any, what: str, workers: Workers
+) -> tuple[Dataset, Dataset]:
+    """Like `find_training_rows`, but refuse other rows."""
+    checks.require_columns(model.roles.names, frames.names_of(frame), "training")
+    found = find_training_rows(model, frame, workers)
+    if found is None:
+        raise InputError(
+            f"{what} needs the {len(model.positions):,} rows that the forest was trained on, in "
+            "any order, and this frame's fingerprint differs. Pass the training frame unchanged."
+        )
+    return found

@@ -1,0 +1,1 @@
+"""The work behind the verbs, in shapes that any engine can run."""

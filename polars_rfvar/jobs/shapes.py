@@ -1,0 +1,135 @@
+"""The shapes of work. A verb plans a job of one shape, and each engine runs each shape once."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_rfvar import checks, limits
+from polars_rfvar.data.frames import AnyFrame, collect
+from polars_rfvar.errors import InputError
+
+Result = TypeVar("Result", covariant=True)
+Schema = dict[str, Any]
+COMPUTED = "__rf_computed"  # an input: a struct of the options that take expressions, evaluated
+CELLS = "__rf_cells"  # the column of a reference that is a list of values
+QUOTED = pl.Unknown  # in a schema: the dtype of the reference's `quoted` column
+
+
+class Reference(NamedTuple):
+    """Rows that a job must see whole before it starts."""
+
+    option: str | None  # the option that holds them; None for the verb's own frame
+    columns: list[str]
+    quoted: str | None = None  # the column whose values appear in the result
+
+
+class Job:
+    """It knows what it reads and what it gives before it sees a row."""
+
+    inputs: list[str]
+    schema: Schema
+    reference: Reference | None = None
+    learnt: Any = None
+
+    def learn(self, reference: pl.DataFrame) -> Any:
+        """Return what the job needs of its reference. It may be sent to other machines."""
+        raise NotImplementedError
+
+    def informed(self, rows: Any) -> Self:
+        """Return the job once it has seen its reference: a frame, or a list of values."""
+        assert self.reference is not None
+        option, columns, _ = self.reference
+        if columns == [CELLS] and not isinstance(rows, AnyFrame):
+            rows = pl.Series(CELLS, rows, strict=False).to_frame()
+        return self.knowing(self.learn(collect(rows, columns, option or "input")))
+
+    def knowing(self, learnt: Any) -> Self:
+        job = copy.copy(self)
+        job.learnt = learnt
+        return job
+
+
+class RowJob(Job, ABC):
+    """Row by row: new columns for each row of a batch."""
+
+    prefix = ""
+    needs_all_rows = False  # in one batch
+
+    @abstractmethod
+    def __call__(self, batch: pl.DataFrame) -> list[pl.Series]: ...
+
+
+class ListJob(Job, ABC):
+    """Row by row, but a row gives any number of rows. The engine names it, in the column `row`."""
+
+    id: str | None
+
+    @abstractmethod
+    def __call__(self, batch: pl.DataFrame) -> tuple[np.ndarray, list[pl.Series]]:
+        """Return how many rows each gives, and their columns."""
+
+    def require_id(self) -> str:
+        if self.id is None:
+            raise InputError("Rows have no position here. Name a column to tell them by, with id.")
+        return self.id
+
+
+class TotalJob(Job, ABC):
+    """A mergeable total: integers for each group, which can be added up in any order."""
+
+    keys: list[str]
+    weights: str | None
+
+    @property
+    @abstractmethod
+    def totals_shape(self) -> tuple[int, ...]:
+        """Of one group. The last axis holds the parts of one number."""
+
+    def make_room(self, totals: np.ndarray, n_groups: int) -> None:
+        """Extend `totals` with zeros, in place."""
+        fix = "Use fewer groups, or a part of them at a time."
+        limits.check(
+            n_groups * math.prod(self.totals_shape[:-1]),
+            limits.GROUP_CELLS,
+            "groups times trees",
+            fix,
+        )
+        totals.resize((n_groups, *self.totals_shape), refcheck=False)
+
+    @abstractmethod
+    def add_up(
+        self, batch: pl.DataFrame, groups: np.ndarray, largest: float, totals: np.ndarray
+    ) -> None:
+        """Add each row to its group's totals. `largest` is the whole table's largest weight."""
+
+    @abstractmethod
+    def finish(self, totals: np.ndarray) -> list[pl.Series]:
+        """Return the result's columns, with the same number of rows for each group."""
+
+
+@dataclass
+class TableJob(Job, Generic[Result]):
+    """The whole table at once. With no `inputs` it reads every column, or those of `select`."""
+
+    inputs: list[str]
+    schema: Schema
+    run: Callable[[Any], Result]
+    select: Callable[[pl.Schema], list[str]] | None = None
+
+
+def floats(names: Iterable[str]) -> Schema:
+    return dict.fromkeys(names, pl.Float64())
+
+
+def refuse_clashes(present: Sequence[str], outputs: Iterable[str], prefix: str = "") -> None:
+    if clashes := sorted({prefix + name for name in outputs}.intersection(present)):
+        raise InputError(
+            f"The frame already has the column {checks.listed(clashes)}, and nothing is "
+            "overwritten. Rename it or, in a row-wise verb, pass prefix=."
+        )

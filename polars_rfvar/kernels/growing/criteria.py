@@ -1,0 +1,48 @@
+"""The criteria that a task can choose from. Each prepares a node, and then scores its cuts."""
+
+from polars_rfvar.kernels.compiler.jit import inlined
+from polars_rfvar.kernels.compiler.pointers import Pointer
+from polars_rfvar.kernels.growing.gains import class_gains, squared_error_gains
+from polars_rfvar.kernels.growing.response import (
+    Whole,
+    find_classes,
+    group_classes,
+    logrank_scores,
+    quantize_scores,
+    quantize_weights,
+)
+from polars_rfvar.kernels.growing.sums import Cuts
+from polars_rfvar.kernels.growing.workspace import Node, Problem, Response, Workspace
+
+SQUARED_ERROR, GINI, ENTROPY, LOGRANK = range(4)
+
+
+@inlined
+def prepare_response(problem: Problem, node: Node, response: Response, stream: Pointer) -> Whole:
+    """Fill `response` for a node."""
+    weighted, criterion = problem.weighted, problem.criterion
+    weight = quantize_weights(node, problem.weight, response) if weighted else float(node.size)
+    scores, n_classes, explainable = node.target, 0, 0.0
+    if criterion == LOGRANK:
+        logrank_scores(node, weighted, response)
+        scores = response.scores
+    elif criterion == GINI or criterion == ENTROPY:
+        n_classes = find_classes(node, response.class_starts)
+        if n_classes == 1 or not problem.any_categorical:
+            return Whole(n_classes > 1, 0.0, weight, n_classes, 0.0)
+        explainable = group_classes(n_classes, criterion == ENTROPY, weighted, response, stream)
+        scores = response.scores
+    unit, value, squares = quantize_scores(scores, node.size, weighted, response)
+    if n_classes == 0:
+        explainable = squares * node.size / weight
+    return Whole(unit > 0, value, weight, n_classes, explainable)
+
+
+@inlined
+def score_cuts(problem: Problem, node: Node, whole: Whole, cuts: Cuts, work: Workspace) -> None:
+    """Fill `work.batch.gains` and `work.batch.counts`."""
+    response, batch, levels, criterion = work.response, work.batch, work.levels, problem.criterion
+    if criterion == GINI or criterion == ENTROPY:
+        class_gains(problem, node, whole, cuts, criterion == ENTROPY, response, batch, levels)
+    else:
+        squared_error_gains(problem, node, whole, cuts, response, batch, levels)

@@ -1,0 +1,109 @@
+"""Grow runs of trees. A tree depends on its number alone, not on the run or the thread."""
+
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+
+import numpy as np
+
+from polars_rfvar.arrays import Codes, Counts, Floats
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.kernels.growing import workspace
+from polars_rfvar.kernels.growing.grow import Growth, grow_trees
+from polars_rfvar.kernels.numerics.streams import derive
+from polars_rfvar.kernels.routing.splits import WIDTH, set_capacity
+from polars_rfvar.model.samples import Samples
+from polars_rfvar.model.settings import Settings, Splitter
+from polars_rfvar.model.trees import Trees
+from polars_rfvar.parallel import Workers, ranges
+from polars_rfvar.tasks.leaves import Draws, Leaves
+from polars_rfvar.tasks.task import Task
+
+_CELLS_A_RUN = 2**19
+_WORK_A_RUN = 2**22  # keeps a run short on wide tables, so that Ctrl-C is heard
+
+
+def _problem(task: Task, data: Dataset, response: Floats, settings: Settings) -> workspace.Problem:
+    return workspace.Problem(
+        codes=data.padded_codes,
+        n_features=data.codes.shape[1],
+        n_codes=data.grid.n_codes,
+        any_categorical=bool(data.grid.n_codes.any()),
+        any_missing=data.any_missing,
+        target=response,
+        n_columns=response.shape[1],
+        weight=data.weight,
+        weighted=len(data.weight) > 0,
+        criterion=task.criteria[str(settings.criterion)],
+        splitter=get_args(Splitter).index(settings.splitter),
+        n_splits=settings.n_steps or settings.n_splits or 1,
+        max_features=settings.max_features,
+        min_leaf=settings.min_samples_leaf,
+        min_split=max(settings.min_samples_split or 2, 2 * settings.min_samples_leaf),
+        max_depth=2**31 if settings.max_depth is None else settings.max_depth,
+    )
+
+
+def _grow_splits(
+    problem: workspace.Problem, settings: Settings, counts: Counts, seed: int, first_tree: int
+) -> tuple[Trees, Codes]:
+    n_trees, n_draws = len(counts), int(counts.sum(axis=1, dtype=np.uint32).max())
+    n_leaves = n_trees * settings.most_leaves(n_draws)
+    # A row is on the smaller side of at most log2(n) splits.
+    n_members = n_trees * n_draws * n_draws.bit_length()
+    growth = Growth(
+        splits=np.empty((n_leaves, WIDTH), np.int32),
+        sets=np.empty(set_capacity(n_leaves, n_members) * problem.any_categorical, np.int32),
+        roots=np.empty(n_trees, np.int32),
+        leaf_starts=np.empty(n_trees + 1, np.int32),
+        leaves=np.empty(counts.shape, np.int32),
+    )
+    scratch = workspace.allocate(problem, n_draws)
+    n_words = grow_trees(problem, counts, seed, first_tree, scratch, growth)
+    splits, sets = growth.splits[: growth.leaf_starts[-1] - n_trees], growth.sets[:n_words]
+    return Trees(
+        splits.copy(), sets.copy(), growth.roots, growth.leaf_starts, Leaves()
+    ), growth.leaves
+
+
+def _fill_leaves(task: Task, data: Dataset, draws: Draws, may_be_empty: bool) -> Leaves:
+    filled = task.fill(draws, data)
+    leaves = Leaves({s.name: filled[s.name] for s in task.statistics if not s.optional})
+    leaves["size"] = filled["size"].astype(np.int32)
+    if may_be_empty or len(data.weight):
+        leaves["weight"] = filled["weight"] / np.maximum(filled["size"], 1)
+    return leaves
+
+
+def _grow_run(
+    task: Task, data: Dataset, response: Floats, settings: Settings, stage: int, trees: slice
+) -> tuple[Trees, Samples]:
+    """Grow a run of trees that begins a group. Every stage uses the same samples."""
+    samples = Samples.draw(settings, data.n_units, trees)
+    filling = splitting = data.by_row(samples.filling())
+    apart = settings.blind or settings.honest
+    if apart:
+        splitting = (data.by_row(samples.counts()) - filling) * np.uint8(not settings.blind)
+    problem, seed = _problem(task, data, response, settings), derive(settings.seed, "splits", stage)
+    bare, leaves = _grow_splits(problem, settings, splitting, seed, trees.start)
+    if apart:
+        leaves = bare.route(data.codes, wanted=filling)
+    draws = Draws(filling, leaves, bare.leaf_starts)
+    return replace(bare, leaves=_fill_leaves(task, data, draws, apart)), samples
+
+
+def tree_runs(data: Dataset, settings: Settings, workers: Workers) -> list[slice]:
+    """Cut the trees into runs of whole groups, each a short task."""
+    cells = max(data.n_rows, settings.most_leaves(0))
+    most = min(_CELLS_A_RUN, _WORK_A_RUN // settings.max_features) // cells
+    return ranges(settings.n_estimators, most, workers.n_threads, settings.trees_a_group)
+
+
+def grow(
+    task: Task, data: Dataset, settings: Settings, workers: Workers, stage: int = 0
+) -> tuple[Trees, Samples]:
+    """Grow all the trees of one stage."""
+    grow_run = partial(_grow_run, task, data, task.response(data), settings, stage)
+    runs = workers.spread(grow_run, tree_runs(data, settings, workers), "Growing trees")
+    parts, samples = map(list, zip(*runs, strict=True))
+    return Trees.concatenate(parts, workers), Samples.concatenate(samples)

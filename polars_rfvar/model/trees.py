@@ -1,0 +1,107 @@
+"""Trees as flat arrays, and the way from rows of codes to their leaves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from polars_rfvar import limits
+from polars_rfvar.arrays import Codes, Counts, NamedArrays, offsets_of
+from polars_rfvar.data.grid import Grid
+from polars_rfvar.kernels.routing import splits as record
+from polars_rfvar.kernels.routing.route import Paths, new_walkers, route
+from polars_rfvar.model.samples import EVERYTHING
+from polars_rfvar.parallel import SERIAL, Workers, ranges
+from polars_rfvar.tasks.leaves import Leaves
+
+_ALL_CELLS = np.empty((0, 0), np.uint8)
+_SPLITS_IN_CACHE = 24_000
+_CELLS_WORTH_A_THREAD = 50_000
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Splits and leaves are numbered through all the trees, depth first."""
+
+    splits: Codes  # see kernels.routing.splits
+    sets: Codes
+    roots: Codes
+    leaf_starts: Codes  # each tree's first leaf, then the number of leaves
+    leaves: Leaves
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.roots)
+
+    def paths(self, trees: slice, codes: Codes) -> Paths:
+        """Return the shape of some trees, ready for these rows."""
+        limits.check(codes.size, limits.TRAINING_CELLS, "rows times features", "Use fewer rows.")
+        first, stop, _ = trees.indices(self.n_trees)
+        ordered = record.COMPLETE if codes.size and codes.min() else record.ORDERED
+        handles = record.ANYTHING if len(self.sets) else ordered
+        leaf_starts = self.leaf_starts[first : stop + 1]
+        splits_a_tree = len(self.splits) // self.n_trees
+        cold = splits_a_tree > min(_SPLITS_IN_CACHE, 8 * len(codes))
+        return Paths(self.splits, self.sets, handles, cold, self.roots[trees], leaf_starts)
+
+    def route(
+        self,
+        codes: Codes,
+        trees: slice = EVERYTHING,
+        wanted: Counts | None = None,
+        workers: Workers = SERIAL,
+    ) -> Codes:
+        """Return each row's leaf as (trees, rows), with -1 where `wanted` is 0."""
+        paths = self.paths(trees, codes)
+        leaves = np.empty((len(paths.roots), len(codes)), np.int32)
+
+        def fill(part: slice) -> None:
+            cells = _ALL_CELLS if wanted is None else wanted[part]
+            route(
+                paths._replace(roots=paths.roots[part]), codes, cells, new_walkers(), leaves[part]
+            )
+
+        n_threads = workers.n_threads if leaves.size > _CELLS_WORTH_A_THREAD else 1
+        list(workers.map(fill, ranges(len(leaves), len(leaves), n_threads)))
+        return leaves
+
+    def _arrays(self) -> NamedArrays:
+        shape = {"splits": self.splits, "sets": self.sets, "roots": self.roots}
+        return shape | {"leaf_starts": self.leaf_starts[:-1]} | self.leaves
+
+    @classmethod
+    def concatenate(cls, parts: list["Trees"], workers: Workers = SERIAL) -> "Trees":
+        """Join runs of trees. The list is emptied on the way, to keep the peak memory low."""
+        pieces = dict(enumerate(parts.pop(0)._arrays() for _ in range(len(parts))))
+        starts = {name: offsets_of([len(p[name]) for p in pieces.values()]) for name in pieces[0]}
+        whole = {n: np.empty((starts[n][-1], *a.shape[1:]), a.dtype) for n, a in pieces[0].items()}
+
+        def copy(index: int) -> None:
+            at, placed = {name: int(starts[name][index]) for name in starts}, {}
+            for name, source in pieces.pop(index).items():
+                placed[name] = whole[name][at[name] :][: len(source)]
+                placed[name][:] = source
+            record.relocate(placed["splits"], placed["roots"], at["splits"], at["size"], at["sets"])
+            placed["leaf_starts"] += at["size"]
+
+        list(workers.map(copy, range(len(pieces))))
+        splits, sets, roots, firsts = map(whole.pop, ("splits", "sets", "roots", "leaf_starts"))
+        return cls(
+            splits, sets, roots, np.append(firsts, np.int32(len(whole["size"]))), Leaves(whole)
+        )
+
+
+def drop_unused_thresholds(stages: Sequence[Trees], grid: Grid) -> Grid:
+    """Return a smaller grid, which is faster to search. The trees' cuts change in place."""
+    numbers = np.zeros(len(grid.thresholds), np.int32)
+    for trees in stages:
+        record.renumber_cuts(trees.splits, grid.starts, numbers, True)
+    tables = []
+    for first, stop in pairwise(grid.starts):
+        used = np.flatnonzero(numbers[first:stop] > 0) + first
+        numbers[used] = np.arange(1, len(used) + 1)
+        tables.append(grid.thresholds[used])
+    for trees in stages:
+        record.renumber_cuts(trees.splits, grid.starts, numbers, False)
+    return Grid.of(tables, grid.n_codes)

@@ -1,0 +1,1 @@
+"""A model as an Arrow table and as a file, in this format version and the earlier ones."""

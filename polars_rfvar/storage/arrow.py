@@ -1,0 +1,252 @@
+"""A model as one Arrow table with a row a tree. `docs/format.md` describes it."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from polars_rfvar import limits
+from polars_rfvar.arrays import NamedArrays, Offsets, offsets_of
+from polars_rfvar.data.dataset import count_units
+from polars_rfvar.errors import InputError, StoredForestError
+from polars_rfvar.model.model import Header, Model
+from polars_rfvar.model.samples import Samples, n_planes
+from polars_rfvar.storage.columnar import assemble, flatten, shared_grid
+from polars_rfvar.storage.header import damaged, facts_of, read_header, require, write_header
+from polars_rfvar.storage.migrations import FORMAT_VERSION
+from polars_rfvar.tasks.leaves import SIZE, STATISTICS, WEIGHT
+from polars_rfvar.tasks.task import Task
+
+_BY_SPLIT = {
+    **{"feature": "i4", "threshold": "f8", "missing_left": "?"},
+    **{"left": "i4", "right": "i4", "n_levels": "i4"},
+}
+_COUNTED_BY = {"levels": "n_levels"} | {
+    n: s.counted_by for n, s in STATISTICS.items() if s.counted_by
+}
+_LISTS = {
+    **_BY_SPLIT,
+    "levels": "i4",
+    **{name: statistic.dtype for name, statistic in STATISTICS.items()},
+    **{"row_position": "i4", "row_cluster": "i4"},
+}
+SCHEMA = pa.schema(
+    {
+        "format_version": pa.int32(),
+        "checksum": pa.string(),
+        "header": pa.large_string(),
+        "stage": pa.int32(),
+        "tree": pa.int32(),
+        **{name: pa.list_(pa.from_numpy_dtype(dtype)) for name, dtype in _LISTS.items()},
+        "inbag": pa.large_binary(),
+    }
+)
+
+
+def _offsets(name: str, columns: NamedArrays, leaf_starts: Any) -> Offsets:
+    """Return where each tree's part of a column begins."""
+    if not len(columns[name]):
+        return np.zeros(len(leaf_starts), np.int64)
+    if name in _COUNTED_BY:
+        counter = _COUNTED_BY[name]
+        return offsets_of(columns[counter])[_offsets(counter, columns, leaf_starts)]
+    if name in STATISTICS:
+        return leaf_starts * np.int64(len(columns[name]) // leaf_starts[-1])
+    if name in _BY_SPLIT:
+        return leaf_starts - np.arange(len(leaf_starts))
+    return np.minimum(np.arange(len(leaf_starts)), 1) * len(columns[name])  # in the first tree
+
+
+def checksum(
+    header: str, lists: list[str], stages: Sequence[NamedArrays], n_leaves: Any, bits: Any
+) -> str:
+    digest = hashlib.sha256(header.encode())
+    for columns, sizes in zip(stages, n_leaves, strict=True):
+        digest.update(sizes.astype("<i8"))
+        for name in lists:
+            values = columns[name]
+            if name == "threshold":  # NaN has many spellings
+                values = np.nan_to_num(values, nan=0, posinf=np.inf, neginf=-np.inf)
+            digest.update(len(values).to_bytes(8, "little"))
+            digest.update(np.ascontiguousarray(values).data)
+    digest.update(bits)
+    return digest.hexdigest()
+
+
+def to_table(model: Model) -> pa.Table:
+    header, n_trees = write_header(model, list(_LISTS)), model.settings.n_estimators
+    none = np.empty(0, np.int32)
+    stages = [flatten(trees, model.grid) for trees in model.stages]
+    for stage, columns in enumerate(stages):
+        columns["row_position"] = none if stage else model.positions
+        columns["row_cluster"] = none if stage or model.clusters is None else model.clusters
+    n_leaves = [np.diff(trees.leaf_starts) for trees in model.stages]
+    digest = checksum(header, list(_LISTS), stages, n_leaves, model.samples.bits)
+    tables = []
+    for stage, (columns, trees) in enumerate(zip(stages, model.stages, strict=True)):
+        lists = {
+            name: pa.ListArray.from_arrays(
+                pa.array(_offsets(name, columns, trees.leaf_starts), pa.int32()),
+                pa.array(columns[name]),
+            )
+            for name in _LISTS
+        }
+        scalars = {
+            "format_version": [FORMAT_VERSION] * n_trees,
+            "checksum": [digest] * n_trees,
+            "header": [None if stage else header] + [None] * (n_trees - 1),
+            "stage": [stage] * n_trees,
+            "tree": np.arange(n_trees),
+            "inbag": [b"" if stage else bits.tobytes() for bits in model.samples.bits],
+        }
+        tables.append(pa.table(scalars | lists, SCHEMA))
+    return pa.concat_tables(tables)
+
+
+def _conform(table: pa.Table) -> pa.Table:
+    """Check the version, and undo what a trip through another engine does to types and order."""
+    require("format_version" in table.column_names, "it has no format_version column")
+    require(table.num_rows, "it has no rows")
+    versions = set(table["format_version"].to_pylist())
+    if newer := [v for v in versions if isinstance(v, int) and v > FORMAT_VERSION]:
+        raise StoredForestError(
+            f"This forest has format version {max(newer)}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade polars_rfvar."
+        )
+    require(all(v in range(1, FORMAT_VERSION + 1) for v in versions), "its version is not valid")
+    absent = set(SCHEMA.names) - set(table.column_names) - set(STATISTICS)
+    require(not absent, f"it lacks the columns {sorted(absent)}")
+    schema = pa.schema(field for field in SCHEMA if field.name in table.column_names)
+    table = table.select(schema.names).cast(schema)
+    for name in set(schema.names) - {"header", *STATISTICS}:
+        require(not table[name].null_count, f"its {name} has nulls")
+    if len(set(table["checksum"].to_pylist())) > 1:
+        raise StoredForestError(
+            "The rows' checksums differ. If several forests share the table, pick one."
+        )
+    places = list(zip(table["stage"].to_pylist(), table["tree"].to_pylist(), strict=True))
+    order = [("stage", "ascending"), ("tree", "ascending")]
+    return table if places == sorted(places) else table.sort_by(order)
+
+
+def _read_stage(rows: pa.Table, stored: list[str]) -> tuple[NamedArrays, Offsets]:
+    """A list that is newer than the forest is empty."""
+    columns = {name: np.empty(0, dtype) for name, dtype in _LISTS.items()}
+    lengths = dict.fromkeys(_LISTS, np.zeros(rows.num_rows, np.int64))
+    for name in stored:
+        lists = rows[name].combine_chunks()
+        values = lists.values[lists.offsets[0].as_py() : lists.offsets[-1].as_py()]
+        require(not values.null_count and not lists.null_count, f"its {name} has nulls")
+        columns[name] = pl.Series(values).to_numpy()
+        lengths[name] = np.diff(pl.Series(lists.offsets).to_numpy())
+    n_leaves = lengths["size"].astype(np.int64)
+    require(n_leaves.min() > 0 and n_leaves.sum() <= limits.LEAVES, "a tree's size is absurd")
+    leaf_starts = offsets_of(n_leaves)
+    for name in _LISTS:  # counters come before what they count
+        expected = np.diff(_offsets(name, columns, leaf_starts))
+        whole = np.array_equal(lengths[name], expected)
+        if name in _COUNTED_BY:
+            whole &= columns[_COUNTED_BY[name]].sum() == len(columns[name])
+        elif name in _BY_SPLIT:
+            whole &= len(columns[name]) == leaf_starts[-1] - len(n_leaves)
+        require(whole, f"its {name} has the wrong length")
+    return columns, n_leaves
+
+
+def _within(values: Any, low: float, high: float) -> bool:
+    return not len(values) or bool(low <= values.min() and values.max() <= high)
+
+
+def _check_splits(columns: NamedArrays, n_codes: Any) -> None:
+    """Check every number that a kernel will use as an index."""
+    require(_within(columns["feature"], 0, len(n_codes) - 1), "a split's feature is out of range")
+    codes, n_levels, levels = n_codes[columns["feature"]], columns["n_levels"], columns["levels"]
+    require(np.array_equal(np.isnan(columns["threshold"]), codes > 0), "a threshold is not valid")
+    valid = _within(n_levels, 0, 2**31) and np.array_equal(n_levels > 0, codes > 0)
+    valid = (
+        valid
+        and _within(levels, 0, 2**31)
+        and _within(np.repeat(codes, n_levels) - levels, 1, 2**31)
+    )
+    require(valid, "its levels are out of range")
+
+
+def _check_leaves(columns: NamedArrays, task: Task) -> None:
+    """Check that leaves hold what their task declares, and nothing else."""
+    size = SIZE if len(columns["weight"]) else SIZE._replace(bounds=(1, 2**31))
+    declared = {statistic.name: statistic for statistic in (size, WEIGHT, *task.statistics)}
+    for name in STATISTICS:
+        values, own = columns[name], declared.get(name)
+        if own is None or (own.optional and not len(values)):
+            require(not len(values), f"its {name} does not belong to its task")
+            continue
+        whole = own.counted_by or len(values) == len(columns["size"]) * own.width
+        require(whole, f"its {name} has the wrong length")
+        require(_within(values, *own.bounds), f"its {name} is out of range")
+
+
+def _read_samples(rows: pa.Table, columns: NamedArrays, header: Header) -> Samples:
+    settings, clusters = header.settings, columns["row_cluster"]
+    n_rows = len(columns["row_position"])
+    valid = 2 <= n_rows <= limits.ROWS and _within(columns["row_position"], 0, 2**31)
+    valid &= len(clusters) == n_rows * (header.roles.cluster is not None)
+    require(valid and _within(clusters, 0, n_rows - 1), "its training rows are out of range")
+    n_units = count_units(n_rows, clusters if len(clusters) else None)
+    settings.check_against(header.roles, n_units)
+    shape, blobs = (n_planes(settings), (n_units + 7) // 8), rows["inbag"].to_pylist()
+    require(set(map(len, blobs)) == {shape[0] * shape[1]}, "its inbag has the wrong length")
+    bits = np.frombuffer(b"".join(blobs), np.uint8).reshape(-1, *shape)
+    return Samples(bits, n_units, settings.honest)
+
+
+def _read(table: pa.Table) -> Model:
+    table = _conform(table)
+    text = table["header"][0].as_py()
+    require(text, "its first tree, which holds the header, is missing")
+    header, lists = read_header(text, table["format_version"][0].as_py())
+    unknown = set(lists) - (_LISTS.keys() & table.column_names)
+    require(not unknown, f"its columns {sorted(unknown)} are absent, or need a newer release")
+    n_trees = header.settings.n_estimators
+    found = list(zip(table["stage"].to_pylist(), table["tree"].to_pylist(), strict=True))
+    whole = len(found) % n_trees == 0 and found == [divmod(i, n_trees) for i in range(len(found))]
+    require(whole, f"it should have {n_trees} different trees a stage, in {len(found)} rows")
+    parts = [table.slice(first, n_trees) for first in range(0, len(found), n_trees)]
+    stages, n_leaves = zip(*(_read_stage(part, lists) for part in parts), strict=True)
+    samples, n_codes = _read_samples(parts[0], stages[0], header), header.roles.n_codes
+    digest = checksum(text, lists, stages, n_leaves, samples.bits)
+    require(digest == table["checksum"][0].as_py(), "its checksum does not match")
+    for columns in stages:
+        _check_splits(columns, n_codes)
+        _check_leaves(columns, header.roles.task)
+    needs_noise = any(pool.residuals for pool in header.calibration)
+    require(not needs_noise or len(stages[0]["noise"]), "its noise is missing")
+    require(bool(header.calibration) == header.settings.has_errors, "its calibration is missing")
+    grid, cuts = shared_grid(stages, n_codes)
+    trees = [assemble(*stage, n_codes) for stage in zip(stages, cuts, n_leaves, strict=True)]
+    require(all(trees), "its nodes have a cycle or a child out of range")
+    clusters = stages[0]["row_cluster"]
+    return Model(
+        **facts_of(header),
+        grid=grid,
+        stages=tuple(filter(None, trees)),
+        samples=samples,
+        positions=np.array(stages[0]["row_position"]),
+        clusters=np.array(clusters) if len(clusters) else None,
+    )
+
+
+def from_table(table: pa.Table) -> Model:
+    """Check a table completely, and build its model. Other columns are ignored."""
+    try:
+        return _read(table)
+    except (
+        pa.ArrowException,
+        pl.exceptions.PolarsError,
+        InputError,
+        TypeError,
+        OverflowError,
+    ) as error:
+        raise damaged(f"a column or field is not valid ({error})") from error

@@ -1,0 +1,54 @@
+"""Everything in a model that is not an array, as JSON."""
+
+import json
+from dataclasses import asdict, fields
+from typing import Any
+
+import msgspec
+
+from polars_rfvar import limits
+from polars_rfvar.errors import StoredForestError
+from polars_rfvar.model.model import Header
+from polars_rfvar.storage.migrations import migrate
+from polars_rfvar.tasks import TASKS
+
+
+def damaged(cause: str) -> StoredForestError:
+    return StoredForestError(
+        f"This is not a whole, undamaged forest: {cause}. Restore or refit it."
+    )
+
+
+def require(condition: object, cause: str) -> None:
+    if not condition:
+        raise damaged(cause)
+
+
+def facts_of(header: Header) -> dict[str, Any]:
+    return {field.name: getattr(header, field.name) for field in fields(Header)}
+
+
+def write_header(header: Header, lists: list[str]) -> str:
+    """`lists` are the table's list columns, in the order of its checksum."""
+    tree = asdict(Header(**facts_of(header)))
+    tree["roles"]["task"]["kind"] = next(k for k in TASKS if type(header.roles.task) is TASKS[k])
+    return json.dumps(tree | {"lists": lists}, allow_nan=False, separators=(",", ":"))
+
+
+def read_header(text: str, version: int) -> tuple[Header, list[str]]:
+    """Undo `write_header`, of any version. Each field is checked against its declaration."""
+    try:
+        tree = msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise damaged("its header is not JSON") from error
+    try:
+        tree = migrate(tree, version)
+        task = TASKS[tree["roles"]["task"]["kind"]]
+        header = msgspec.convert(tree, Header, dec_hook=lambda _, own: msgspec.convert(own, task))
+        lists = msgspec.convert(tree["lists"], list[str])
+    except (msgspec.ValidationError, LookupError, AttributeError) as error:
+        raise damaged(f"its header is not valid ({error})") from error
+    names = header.roles.feature_names
+    require(0 < len(set(names)) == len(names) <= limits.FEATURES, "its features are not valid")
+    require(len(header.calibration) in (0, header.roles.task.n_pools), "its pools are not valid")
+    return header, lists

@@ -1,0 +1,67 @@
+"""The tasks, one to a file, and the options that choose among them and among their outputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import polars as pl
+
+from polars_rfvar.options import Options, Takes, option
+from polars_rfvar.tasks.classes import Classes
+from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks.regression import Regression
+from polars_rfvar.tasks.survival import Survival
+from polars_rfvar.tasks.task import Asked, Task
+
+# By the names that stored forests know them by. The first that accepts a fit takes it.
+TASKS: dict[str, type[Task]] = {"survival": Survival, "classes": Classes, "regression": Regression}
+Target = str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskOptions(Options):
+    task: Literal["regression", "classification", "survival"] | None = option(
+        None, "By default, from the target's dtype."
+    )
+    event: str | None = option(
+        None, "A Boolean or 0/1 column, false where the target is a censored time.", Takes.COLUMNS
+    )
+
+    def outcome_roles(self, target: Target) -> list[tuple[str, str]]:
+        """Each column of the outcome, with its role."""
+        given = self.given(TaskOptions)
+        named = [(name, role) for role, name in self.taking(Takes.COLUMNS) if role in given]
+        return [(target, "target"), *named]
+
+    def learn_task(self, target: Target, rows: pl.DataFrame) -> Task:
+        asked = Asked(target, self.task, self.given(TaskOptions))
+        return next(filter(None, (task.learn(asked, rows) for task in TASKS.values())))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregation(Options):
+    aggregate: Literal["mean", "kerf"] = option(
+        "mean", '`"kerf"` weights the trees by the size of the row\'s leaf.'
+    )
+
+    def estimand(self, task: Task) -> Estimand:
+        estimand = self._chosen(task)
+        return replace(estimand, kerf=True) if self.aggregate == "kerf" else estimand
+
+    def _chosen(self, task: Task) -> Estimand:
+        return task.estimand
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Aggregation):
+    label: str | bool | int | float | None = option(
+        None, "Give only this class's probability, without a suffix."
+    )
+    time: float | None = option(None, "Give the chance of surviving past this time.")
+    times: Sequence[float] | None = option(None, "The same for each, with the suffix `_<time>`.")
+
+    def _chosen(self, task: Task) -> Estimand:
+        chosen = {name: v for name, v in self.given(OutputOptions).items() if name != "aggregate"}
+        for name in chosen:
+            task.require(name)
+        return task.choose(chosen) if chosen else task.estimand

@@ -1,0 +1,97 @@
+"""What a verb estimates: the statistics that it reads, and the columns that they become."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.kernels.leaves.readout import Sums, read_values
+from polars_rfvar.tasks.leaves import Leaves
+
+UNBOUNDED = (-np.inf, np.inf)
+_NO_NOISE = np.empty(0, np.float32)
+
+
+class Shown(NamedTuple):
+    """An output as users see it: its columns' suffix, and its position among the outputs."""
+
+    suffix: str = ""
+    output: int = 0
+    complement: bool = False  # show 1 minus the output
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """By default, the mean over trees of each of a leaf's values. A task overrides what differs.
+
+    Arithmetic is on `(value - centre) / unit`, which cannot overflow.
+    """
+
+    centres: tuple[float, ...] = (0.0,)  # one for each statistic, and so for each output
+    units: tuple[float, ...] = (1.0,)
+    pools: tuple[int, ...] = (0,)  # for each output, its place in the forest's calibration
+    shown: tuple[Shown, ...] = (Shown(),)
+    bounds: tuple[float, float] = UNBOUNDED
+    is_probability: bool = False
+    kerf: bool = False  # whether a tree counts by the size of its leaf
+
+    @property
+    def width(self) -> int:
+        """The statistics that are read from each leaf."""
+        return len(self.centres)
+
+    @cached_property
+    def kept(self) -> list[int]:
+        """The outputs that are worked out: all, unless a single one is shown."""
+        return [self.shown[0].output] if len(self.shown) == 1 else list(range(len(self.pools)))
+
+    @cached_property
+    def _scaling(self) -> tuple[Floats, Floats]:
+        return np.array(self.centres), 1 / np.array(self.units)
+
+    def of_stage(self, stage: int) -> Self:
+        """Later stages add to the first, so their values are not about the centres."""
+        return replace(self, centres=(0.0,) * self.width) if stage else self
+
+    def add(self, leaves: Leaves, reached: Codes, sums: Sums, skips: bool, noise: bool) -> bool:
+        """Add the reached leaves to `sums`. Returns whether the trees' weights may differ."""
+        weights = leaves.kerf_weight if self.kerf else leaves["weight"]
+        uneven = skips or len(weights) > 0
+        self.read(leaves, reached, weights, uneven, leaves["noise"] if noise else _NO_NOISE, sums)
+        if not uneven:  # no weights were recorded
+            sums.weight[:] = len(reached)
+        return uneven
+
+    def read(
+        self,
+        leaves: Leaves,
+        reached: Codes,
+        weights: Floats,
+        uneven: bool,
+        noise: np.ndarray,
+        sums: Sums,
+    ) -> None:
+        read_values(reached, leaves["value"], *self._scaling, noise, weights, uneven, sums)
+
+    def link(self, means: Floats) -> tuple[Floats, Floats | None]:
+        """From the statistics' means to the outputs, and their gradient if they differ.
+
+        The gradient is (rows, statistics, outputs). It carries each tree's deviation over to the
+        outputs, so that every variance estimator applies to them.
+        """
+        return means, None
+
+    def typical_error(self, among_trees: Floats, noise: Floats | None) -> Floats | None:
+        """The mean absolute error of nearby training rows, where that can be said."""
+        return noise
+
+    def verdicts(self, estimate: Floats) -> list[pl.Series]:
+        """Any columns that come before the estimates, in a verb that scores single rows."""
+        return []
+
+    @cached_property
+    def verdict_schema(self) -> dict[str, pl.DataType]:
+        return {v.name: v.dtype for v in self.verdicts(np.empty((0, len(self.kept))))}

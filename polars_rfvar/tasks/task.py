@@ -1,0 +1,196 @@
+"""What a task declares. The defaults suit one whose leaves hold the mean of its outcome."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_rfvar.arrays import Codes, Floats, NamedArrays
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.errors import InputError
+from polars_rfvar.kernels.leaves.losses import squared_losses
+from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks.leaves import Draws, Leaves, Statistic
+
+Predict = Callable[[Estimand], Floats]
+# From a run of trees' leaves (trees, 1 + terms, rows) and leaf starts, to (trees, terms).
+TreeRises = Callable[[Codes, Codes], Floats]
+
+
+class Asked(NamedTuple):
+    """What `fit` was told of the outcome."""
+
+    target: Any
+    task: str | None
+    roles: dict[str, Any]  # the options, such as `event`, that were given
+
+
+class Task(ABC):
+    """A frozen dataclass of what training learnt of the outcome. Its fields are stored as JSON."""
+
+    name: ClassVar[str]  # as `task=` spells it
+    title: ClassVar[str]  # in messages
+    headline: ClassVar[str]  # the measure that stands for the rest
+    offers: ClassVar[tuple[str, ...]] = ()  # the verbs and options that not every task has
+    sorts_rows: ClassVar[bool] = False  # whether the criterion needs rows in the response's order
+    least_leaf: ClassVar[int] = 1
+    node_schema: ClassVar[dict[str, Any]] = {}  # columns of `nodes` that only this task has
+    target: Any
+    labels: tuple[Any, ...] = ()  # what the outcome's numbers stand for
+
+    # Roles
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, asked: Asked, rows: pl.DataFrame) -> "Task | None":
+        """Return the task for these rows, or None if another is meant."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that make the outcome."""
+        return [self.target]
+
+    @property
+    def sorted_labels(self) -> list[Any]:
+        return []
+
+    @abstractmethod
+    def read(self, rows: pl.DataFrame) -> Floats:
+        """Return the outcome, as (columns, rows). No value is missing."""
+
+    @abstractmethod
+    def settled(self, data: Dataset, hashes: NDArray[np.uint64]) -> tuple[Self, Floats]:
+        """Return the task completed from its training rows, and their outcome in its terms."""
+
+    # Growing
+
+    @property
+    @abstractmethod
+    def criteria(self) -> dict[str, int]:
+        """The grower's criterion for each name that `criterion=` takes, the default first."""
+
+    @abstractmethod
+    def response(self, data: Dataset) -> Floats:
+        """What the criterion reads, as (rows, columns), whatever the outcome's units."""
+
+    @property
+    @abstractmethod
+    def statistics(self) -> list[Statistic]:
+        """What each leaf holds, beside its size and weight."""
+
+    def fill(self, draws: Draws, data: Dataset) -> NamedArrays:
+        """Return the leaves' statistics, with their `size` and total `weight`."""
+        centres = np.array(self.estimand.centres[: len(data.outcome)])
+        deviations = data.outcome[: len(centres)] - centres[:, None]
+        size, weight, means = draws.means(deviations, data.weight)
+        return {"size": size, "weight": weight, "value": (means + centres).ravel()}
+
+    def about_zero(self) -> Self:
+        """The task of a stage that is fitted to residuals, if it offers `bias_correction`."""
+        raise NotImplementedError
+
+    # Estimates and their columns
+
+    @cached_property
+    @abstractmethod
+    def estimand(self) -> Estimand:
+        """What verbs estimate by default, with every output shown."""
+
+    def choose(self, chosen: dict[str, Any]) -> Estimand:
+        """What they estimate given some options, such as `label`, that the task offers."""
+        raise NotImplementedError
+
+    @property
+    def n_pools(self) -> int:
+        return max(self.estimand.pools) + 1
+
+    def to_calibrate(self, data: Dataset) -> Iterator[Estimand]:
+        """Yield estimands that use every pool between them, in order."""
+        yield self.estimand
+
+    def residuals(self, data: Dataset, estimate: Floats) -> Floats | None:
+        """Return (rows, outputs) in the estimand's units, if the outputs have residuals."""
+        return (data.outcome.T - self.estimand.centres) / self.estimand.units - estimate
+
+    @abstractmethod
+    def describe_leaves(self, leaves: Leaves) -> dict[str, pl.Series]:
+        """The task's columns of `nodes`."""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The task's columns of `summary()`."""
+        return {}
+
+    # Measures
+
+    @abstractmethod
+    def measure_names(self, complete: bool = True) -> list[str]:
+        """Those that `measure` returns. Without `predict`, they may not be complete."""
+
+    @abstractmethod
+    def measure(self, data: Dataset, estimate: Floats, predict: Predict | None) -> list[float]:
+        """Score the rows whose estimate is not NaN. `predict` gives any other estimand."""
+
+    @abstractmethod
+    def loss(self, data: Dataset, estimate: Floats) -> float:
+        """What importance is a rise in, over `loss_unit`. Rows with no estimate are NaN."""
+
+    @abstractmethod
+    def tree_rises(self, leaves: Leaves, data: Dataset) -> TreeRises:
+        """Return the function that gives the rise in that loss for single trees."""
+
+    @property
+    def loss_unit(self) -> float:
+        return 1.0
+
+    def blind_loss(self, data: Dataset) -> float:
+        """Roughly the loss of a forest that knew nothing."""
+        return 1.0
+
+    def impurity_totals(self, totals: Floats, weights: Floats) -> tuple[Floats, float]:
+        """From leaves' weighted statistics, return those that impurity is of, and its unit."""
+        return totals, self.estimand.units[0] ** 2
+
+    # The same for every task
+
+    def require(self, what: str) -> None:
+        if what not in self.offers:
+            titles = [task.title for task in Task.__subclasses__() if what in task.offers]
+            raise InputError(f"{what} is for {' or '.join(titles)}, but the task is {self.name}.")
+
+    def measures(
+        self, data: Dataset, estimate: Floats, predict: Predict | None = None
+    ) -> dict[str, float | None]:
+        """Name the measures. Rows with no estimate are left out, and an undefined one is None."""
+        names, known = self.measure_names(predict is not None), ~np.isnan(estimate[:, 0])
+        if not known.any():
+            return dict.fromkeys(names)
+        with np.errstate(all="ignore"):
+            values = self.measure(data, estimate, predict)
+        return {n: float(v) if np.isfinite(v) else None for n, v in zip(names, values, strict=True)}
+
+
+def weighted_mean(values: Floats, weights: Floats) -> float:
+    return (values * weights).sum() / weights.sum()
+
+
+def scored_rows(data: Dataset, estimate: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return the outcome, the estimate and the weight of the rows that have an estimate."""
+    known = ~np.isnan(estimate[:, 0])
+    return data.outcome[:, known], estimate[known], data.row_weights[known]
+
+
+def squared_rises(values: Floats, leaves: Leaves, outcome: Floats, data: Dataset) -> TreeRises:
+    """Squared error of `values` against `outcome` (rows, columns) or else the Brier score."""
+
+    def rises(reached: Codes, leaf_starts: Codes) -> Floats:
+        found = np.empty((len(reached), reached.shape[1] - 1))
+        scratch = np.empty(data.n_rows + 1, np.int32)
+        squared_losses(reached, values, leaves.steps, outcome, data.row_weights, scratch, found)
+        return found
+
+    return rises

@@ -1,0 +1,71 @@
+"""The options that several verbs share."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from polars_rfvar import checks
+from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.data.reader import FeatureReader
+from polars_rfvar.inference.variance import Estimator, Method
+from polars_rfvar.jobs.columns import Intervals
+from polars_rfvar.jobs.registry import Call
+from polars_rfvar.jobs.scoring import Scoring
+from polars_rfvar.jobs.shapes import RowJob
+from polars_rfvar.model.model import Model
+from polars_rfvar.options import Options, option
+from polars_rfvar.parallel import Workers, workers_for
+from polars_rfvar.tasks import OutputOptions
+from polars_rfvar.tasks.estimand import Estimand
+
+
+class SparkFrame(Protocol):
+    def toArrow(self) -> Any: ...
+
+
+Table = AnyFrame | SparkFrame  # a second table, of the first one's engine; in SQL, its name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Threaded(Call):
+    n_jobs: int | None = option(None, "The number of threads. By default, one for each core.")
+
+    def workers(self) -> Workers:
+        return workers_for(self.n_jobs, self.progress)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored(Threaded):
+    unseen: Literal["missing", "error"] = option("missing", "What a label unseen in training is.")
+
+    def scoring(self, model: Model, workers: Workers, estimand: Estimand | None = None) -> Scoring:
+        reader = FeatureReader(model.roles.features, self.unseen)
+        return Scoring(model, estimand or model.task.estimand, reader, workers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prefixed(Options):
+    prefix: str = option("", "Put before each new column's name.", check=checks.text)
+
+    def named(self, job: RowJob) -> RowJob:
+        job.prefix = self.prefix
+        return job
+
+
+@dataclass(frozen=True, kw_only=True)
+class Level(Options):
+    conf_level: float = option(0.95, "How often the interval should hold.", check=checks.level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithErrors(Level, OutputOptions, Scored):
+    method: Method | None = option(None, "By default, the best for the forest's `sampling`.")
+    calibrate: bool = option(
+        True,
+        "False gives the published formula untouched, as a signed `variance`. `std_error` is null "
+        "where that is negative.",
+    )
+
+    def errors(self, model: Model, workers: Workers) -> tuple[Scoring, Intervals]:
+        estimand = self.estimand(model.task)
+        estimator = Estimator.of(model, estimand, self.method, self.calibrate)
+        return self.scoring(model, workers, estimand), Intervals(estimator, self.conf_level)

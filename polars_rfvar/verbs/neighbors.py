@@ -1,0 +1,69 @@
+"""The verbs that read a forest as a kernel."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from polars_rfvar.forest.public import Forest, model_of
+from polars_rfvar.jobs.pairs import ForestWeights, Kernel, Quantiles
+from polars_rfvar.jobs.shapes import ListJob, Reference, RowJob
+from polars_rfvar.options import Takes, option, within
+from polars_rfvar.parallel import Workers
+from polars_rfvar.tasks import Aggregation
+from polars_rfvar.verbs.arguments import Prefixed, Scored, Table
+from polars_rfvar.verbs.declare import verb
+
+
+@dataclass(frozen=True)
+class _Paired(Scored):
+    forest: Forest
+    _: KW_ONLY
+    top_k: int | None = option(None, "Keep each row's largest pairs.", check=within(1))
+    id: str | None = option(
+        None, "A column of both tables, whose values stand for the rows' positions.", Takes.COLUMNS
+    )
+
+
+@dataclass(frozen=True)
+class KernelOf(_Paired):
+    other: Table | None = option(None, "The rows to pair with. By default, the frame's own.")
+
+
+@verb(KernelOf)
+def kernel(call: KernelOf, workers: Workers) -> ListJob:
+    """The share of trees in which two rows reach the same leaf, for the pairs where it is not 0.
+
+    Returns `row` and `other_row`, which are positions in the two frames, and `kernel`.
+    """
+    model = model_of(call.forest)
+    others = Reference(None if call.other is None else "other", model.roles.feature_names)
+    return Kernel(call.scoring(model, workers), others, call.id, call.top_k)
+
+
+@dataclass(frozen=True)
+class WeightsOf(Aggregation, _Paired):
+    train: Table
+
+
+@verb(WeightsOf)
+def forest_weights(call: WeightsOf, workers: Workers) -> ListJob:
+    """The training rows behind each prediction.
+
+    Returns `row` and `train_row`, which are positions in the two frames, and `weight`. A row's
+    weights sum to 1, and its prediction is their sum with the targets.
+    """
+    model = model_of(call.forest)
+    scoring = call.scoring(model, workers, call.estimand(model.task))
+    return ForestWeights(scoring, Reference("train", model.roles.names), call.id, call.top_k)
+
+
+@dataclass(frozen=True)
+class PredictQuantiles(Prefixed, Scored):
+    forest: Forest
+    train: Table
+    quantiles: float | Sequence[float]
+
+
+@verb(PredictQuantiles)
+def predict_quantiles(call: PredictQuantiles, workers: Workers) -> RowJob:
+    """Add `quantile_<q>`: quantiles of the training targets under the row's forest weights."""
+    return call.named(Quantiles(call.scoring(model_of(call.forest), workers), call.quantiles))

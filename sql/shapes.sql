@@ -1,0 +1,79 @@
+-- How DuckDB runs each shape of job. Names that begin with an underscore are private.
+--
+-- A job is named by its verb, its forest and its options as JSON. Each macro below gives the
+-- struct __rf, which packs one row of the result. Only the columns that a job reads cross into
+-- Python, and the functions are volatile so that DuckDB calls them once a row, whatever the outer
+-- query does.
+
+-- Every verb starts here. Its shape and its columns depend on the forest and the options, so Python
+-- spells out the last step when the query binds. __rf_one is there so that COLUMNS has a match.
+CREATE MACRO _rf_verb(verb, model, tbl, options, computed := NULL, cells := NULL) AS TABLE
+WITH __rf_no_rows AS (SELECT 1 AS __rf_none LIMIT 0),
+__rf_cells AS NOT MATERIALIZED (SELECT unnest(cells) AS __rf_cells),
+__rf_input AS NOT MATERIALIZED (
+    SELECT *, 1 AS __rf_one, computed AS __rf_computed FROM query_table(_rf_source(tbl))
+)
+FROM query(_rf_query(verb, model, options));
+
+-- Shows a job the rows that it must see first, and gives a token for what it learnt.
+CREATE MACRO _rf_learnt(verb, model, options, source) AS TABLE
+SELECT _rf_learn(verb, model, options, list(struct_pack(
+    *COLUMNS(lambda __rf_name: _rf_refers(verb, model, options, __rf_name)))))
+FROM (SELECT *, 1 AS __rf_one FROM query_table(source));
+
+-- Row by row.
+CREATE MACRO _rf_row_by_row(verb, model, options, source, token) AS TABLE
+SELECT * EXCLUDE (__rf_one, __rf_computed), _rf_score(verb, model, options, token,
+    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))) AS __rf
+FROM query_table(source);
+
+-- Row by row, where a row gives any number of rows.
+CREATE MACRO _rf_lists(verb, model, options, source, token) AS TABLE
+SELECT *, unnest(_rf_list(verb, model, options, token,
+    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf
+FROM query_table(source);
+
+-- Row by row, but with all the rows at once.
+CREATE MACRO _rf_all_rows(verb, model, options, source, token) AS TABLE
+SELECT unnest(__rf_row), __rf FROM (
+    SELECT unnest(list(struct_pack(*COLUMNS(* EXCLUDE (__rf_one, __rf_computed))))) AS __rf_row,
+        unnest(_rf_run(verb, model, options, token, list(struct_pack(
+            *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))))) AS __rf
+    FROM query_table(source));
+
+-- The whole table. Its rows travel as one list inside the caller's own query, which therefore sees
+-- temporary tables, CTEs and uncommitted rows.
+CREATE MACRO _rf_whole_table(verb, model, options, source, token) AS TABLE
+-- Materialised, so that the call happens even if the outer query uses none of its columns.
+WITH __rf_call AS MATERIALIZED (
+    SELECT _rf_run(verb, model, options, token, list(struct_pack(
+        *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf_rows
+    FROM query_table(source)
+)
+SELECT unnest(__rf_rows) AS __rf FROM __rf_call;
+
+-- A mergeable total. Python totals each chunk's groups as exact integers, and DuckDB adds the
+-- chunks up. So the table streams, and the order of its rows cannot change a result.
+CREATE MACRO _rf_totals(verb, model, options, source, token, weights) AS TABLE
+WITH __rf_chunks AS NOT MATERIALIZED (
+    SELECT __rf_key, _rf_add_up(verb, model, options, token, __rf_key::VARCHAR, (
+        SELECT max(_rf_weights(weights, struct_pack(*COLUMNS(lambda __rf_name:
+            lower(__rf_name) IN ('__rf_one', lower(weights))))))
+        FROM query_table(source) WHERE weights IS NOT NULL), __rf_row) AS __rf_totals
+    FROM (
+        SELECT struct_pack(*COLUMNS(lambda __rf_name:
+                _rf_is_key(verb, model, options, __rf_name))) AS __rf_key,
+            struct_pack(*COLUMNS(lambda __rf_name:
+                _rf_reads(verb, model, options, __rf_name))) AS __rf_row
+        FROM query_table(source))
+), __rf_groups AS NOT MATERIALIZED (
+    SELECT __rf_key, slot, sum(total)::BIGINT AS total
+    FROM (
+        SELECT __rf_key, unnest(__rf_totals) AS total, unnest(range(len(__rf_totals))) AS slot
+        FROM __rf_chunks)
+    GROUP BY ALL
+)
+SELECT unnest(__rf_key), __rf FROM (
+    SELECT __rf_key,
+        unnest(_rf_finish(verb, model, options, token, list(total ORDER BY slot ASC))) AS __rf
+    FROM __rf_groups GROUP BY __rf_key);
