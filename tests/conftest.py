@@ -1,4 +1,3 @@
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -39,6 +38,8 @@ def as_task(frame, task):
     if task == "survival":
         event = pl.int_range(pl.len()) % 4 > 0
         return frame.with_columns(y=(-y / 3).exp(), event=event), {"event": "event"}
+    if task == "several targets":
+        return frame.with_columns(z=100 * (y.abs() + pl.col("x2").sin())), {"target": ["y", "z"]}
     return frame, {}
 
 
@@ -47,6 +48,7 @@ ONE_OUTPUT = {
     "two classes": {"label": True},
     "three classes": {"label": "class 1"},
     "survival": {"time": 1.0},
+    "several targets": {"label": "z"},
 }
 
 
@@ -69,11 +71,13 @@ def forest(train):
 def case(request, train, new):
     """For each task: training rows, new rows, a forest, and the options that pick one output."""
     rows, options = as_task(train, request.param)
-    fitted = rfv.fit(rows, "y", n_estimators=60, **options)
+    fitted = rfv.fit(rows, **{"target": "y"} | options, n_estimators=60)
     return rows, as_task(new, request.param)[0], fitted, ONE_OUTPUT[request.param]
 
 
 def connect(forest, database=":memory:", **tables):
+    import duckdb  # here, since a test checks that the package does not import it
+
     con = duckdb.connect(database)
     rfv.register(con, {"m": forest})
     for name, frame in tables.items():

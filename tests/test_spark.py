@@ -60,7 +60,7 @@ def test_fits_and_refits_equal_the_local_ones(spark, case):
         spark.createDataFrame(rows.to_arrow()).repartition(3),
         {"event": "event"} if forest.task == "survival" else {},
     )
-    fitted = rfs.fit(frame, "y", n_estimators=60, **options)
+    fitted = rfs.fit(frame, forest.target, n_estimators=60, **options)
     assert same(new.rf.predict_se(fitted), new.rf.predict_se(forest))
     assert same(
         rfs.importance_ci(frame, fitted, n_resamples=5),

@@ -2,20 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 
+from polars_rfvar import checks
 from polars_rfvar.options import Options, Takes, option
 from polars_rfvar.tasks.classes import Classes
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.regression import Regression
+from polars_rfvar.tasks.several import SeveralTargets
 from polars_rfvar.tasks.survival import Survival
 from polars_rfvar.tasks.task import Asked, Task
 
 # By the names that stored forests know them by. The first that accepts a fit takes it.
-TASKS: dict[str, type[Task]] = {"survival": Survival, "classes": Classes, "regression": Regression}
-Target = str
+TASKS: dict[str, type[Task]] = {
+    "several": SeveralTargets,
+    "survival": Survival,
+    "classes": Classes,
+    "regression": Regression,
+}
+Target = str | Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +38,8 @@ class TaskOptions(Options):
         """Each column of the outcome, with its role."""
         given = self.given(TaskOptions)
         named = [(name, role) for role, name in self.taking(Takes.COLUMNS) if role in given]
-        return [(target, "target"), *named]
+        targets: list[Any] = checks.as_list(target) or [target]
+        return [(name, "target") for name in targets] + named
 
     def learn_task(self, target: Target, rows: pl.DataFrame) -> Task:
         asked = Asked(target, self.task, self.given(TaskOptions))
@@ -55,7 +63,7 @@ class Aggregation(Options):
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions(Aggregation):
     label: str | bool | int | float | None = option(
-        None, "Give only this class's probability, without a suffix."
+        None, "Give only this class's probability, or this target's estimate, without a suffix."
     )
     time: float | None = option(None, "Give the chance of surviving past this time.")
     times: Sequence[float] | None = option(None, "The same for each, with the suffix `_<time>`.")

@@ -2,6 +2,7 @@
 
 from polars_rfvar.kernels.compiler.jit import inlined
 from polars_rfvar.kernels.compiler.pointers import Pointer
+from polars_rfvar.kernels.growing.columns import column_gains, prepare_columns
 from polars_rfvar.kernels.growing.gains import class_gains, squared_error_gains
 from polars_rfvar.kernels.growing.response import (
     Whole,
@@ -14,7 +15,7 @@ from polars_rfvar.kernels.growing.response import (
 from polars_rfvar.kernels.growing.sums import Cuts
 from polars_rfvar.kernels.growing.workspace import Node, Problem, Response, Workspace
 
-SQUARED_ERROR, GINI, ENTROPY, LOGRANK = range(4)
+SQUARED_ERROR, GINI, ENTROPY, LOGRANK, SUMMED_ERROR = range(5)
 
 
 @inlined
@@ -22,6 +23,8 @@ def prepare_response(problem: Problem, node: Node, response: Response, stream: P
     """Fill `response` for a node."""
     weighted, criterion = problem.weighted, problem.criterion
     weight = quantize_weights(node, problem.weight, response) if weighted else float(node.size)
+    if criterion == SUMMED_ERROR:
+        return prepare_columns(problem, node, weight, response, stream)
     scores, n_classes, explainable = node.target, 0, 0.0
     if criterion == LOGRANK:
         logrank_scores(node, weighted, response)
@@ -44,5 +47,7 @@ def score_cuts(problem: Problem, node: Node, whole: Whole, cuts: Cuts, work: Wor
     response, batch, levels, criterion = work.response, work.batch, work.levels, problem.criterion
     if criterion == GINI or criterion == ENTROPY:
         class_gains(problem, node, whole, cuts, criterion == ENTROPY, response, batch, levels)
+    elif criterion == SUMMED_ERROR:
+        column_gains(problem, node, whole, cuts, response, batch, levels)
     else:
         squared_error_gains(problem, node, whole, cuts, response, batch, levels)
