@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 
-def leaves_reached(forest, frame):
+def leaves_reached(forest, frame, stage=0):
     """Return each tree's leaf, as a row of `nodes`, for each row of the frame."""
-    trees = pl.DataFrame(forest.nodes).filter(stage=0).partition_by("tree")
+    trees = pl.DataFrame(forest.nodes).filter(stage=stage).partition_by("tree")
     found = []
     for nodes in (tree.to_dicts() for tree in trees):
         found.append([])
@@ -28,9 +28,9 @@ def leaves_reached(forest, frame):
     return found
 
 
-def leaf_field(forest, frame, field="value"):
+def leaf_field(forest, frame, field="value", stage=0):
     return np.array(
-        [[leaf[field] for leaf in tree] for tree in leaves_reached(forest, frame)], float
+        [[leaf[field] for leaf in tree] for tree in leaves_reached(forest, frame, stage)], float
     )
 
 

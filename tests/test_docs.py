@@ -3,11 +3,14 @@
 import re
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import polars_rfvar as rfv
+from polars_rfvar.fitting.pipeline import FitOptions
+from polars_rfvar.jobs.registry import VERBS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -28,9 +31,22 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
                 names["con"].execute(statement.query).fetchall()
 
 
-def test_the_reference_names_every_public_function():
-    text = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    assert [name for name in rfv.__all__ if name not in text] == []
+def spelled_in(page, pattern):
+    """The names that a page sets as code."""
+    return set(re.findall(pattern, (ROOT / "docs" / page).read_text("utf-8")))
+
+
+def test_the_manual_names_every_function_option_and_error():
+    errors = [name for name, value in vars(rfv.errors).items() if isinstance(value, type)]
+    wanted = {*rfv.__all__, *errors, *(field.name for field in fields(FitOptions))}
+    assert wanted - spelled_in("reference.md", r"`(?:rfv\.)?(\w+)[`(=]") == set()
+    for engine, page, pattern in (
+        ("sql", "sql.md", r"`rf_(\w+)[`(]"),
+        ("spark", "lakehouse.md", r"`(\w+)`"),
+    ):
+        assert {name for name, verb in VERBS.items() if engine in verb.engines} <= spelled_in(
+            page, pattern
+        )
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,37 @@ for task, options in ("regression", {}), ("three classes", {"criterion": "entrop
     assert notice.count("compiling") == 1
 
 
+def test_the_checked_mode_catches_each_kind_of_stray_index():
+    script = """
+import numpy as np
+from polars_rfvar.kernels.compiler.lanes import gather, gather_records, lane_sum, load, store
+from polars_rfvar.kernels.compiler.jit import kernel
+from polars_rfvar.kernels.compiler.pointers import advance, raw
+
+@kernel
+def touch(items, places, how, index):
+    places[0], moved = index, advance(raw(items), 4)
+    if how == 0: return items[index]
+    if how == 1: return moved[index - 4]
+    if how == 2: moved[index - 4] = 1
+    if how == 3: return lane_sum(load(raw(items), index))
+    if how == 4: store(raw(items), index, 0)
+    if how == 5: return lane_sum(gather(raw(items), raw(places)))
+    if how == 6: return lane_sum(gather_records(raw(items), raw(places))[0])
+    return 0
+
+for how, last in enumerate([31, 31, 31, 16, 16, 31, 7]):
+    for index in 0, last, last + 1, -33 if how == 0 else -1:
+        try:
+            touch(np.zeros(32, "i4"), np.zeros(16, "i4"), how, index)
+        except IndexError:
+            print(end="x")
+        else:
+            print(end=".")
+"""
+    assert output(script, POLARS_RFVAR_CHECKED="1")[0] == "..xx" * 7
+
+
 def test_an_install_with_nowhere_to_cache_still_works():
     script = "print(rfv.centered_kernel([0.1], [0.2], 1))"
     assert output(script, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")[0].strip() == "[[1.]]"

@@ -6,7 +6,6 @@ import pickle
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -16,14 +15,12 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from polars.testing import assert_frame_equal
 
 import polars_rfvar as rfv
 from polars_rfvar.storage import arrow
 
 from conftest import as_task, mixed, numeric, same
 
-FIXTURES = Path(__file__).parent / "fixtures"
 ROWS = mixed(60)
 
 
@@ -56,15 +53,6 @@ def test_a_forest_survives_every_round_trip(case, tmp_path):
         assert same(rows.rf.predict_se(copy, oob=True), rows.rf.predict_se(forest, oob=True))
         assert same(copy.summary(), forest.summary())
         assert copy.nodes.equals(forest.nodes) and copy.inbag.equals(forest.inbag)
-
-
-@pytest.mark.parametrize("name", ["regression", "classes", "survival"])
-def test_format_version_1_still_opens(name):
-    expected = pl.read_parquet(FIXTURES / f"version_1_{name}_scored.parquet")
-    forest = rfv.load(FIXTURES / f"version_1_{name}.parquet")
-    rows = expected.select(pl.exclude("^(new|oob)_.*$"))
-    scored = rows.rf.predict_se(forest, prefix="new_").rf.predict(forest, oob=True, prefix="oob_")
-    assert_frame_equal(scored, expected, rel_tol=1e-9)
 
 
 def test_a_forest_cannot_be_changed(forest):

@@ -11,7 +11,7 @@ from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
 from polars_rfvar.errors import InputError, InputTypeError
 
-Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+Frame = TypeVar("Frame", bound=pl.DataFrame | pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 _ROWS_A_BATCH = 65_536
 

@@ -6,7 +6,17 @@ parameters. Type checkers and `help` both see them.
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, get_args, get_origin, overload
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    get_args,
+    get_origin,
+    overload,
+)
 
 import polars as pl
 
@@ -20,6 +30,14 @@ P = ParamSpec("P")
 C = TypeVar("C", bound=Call)
 R = TypeVar("R")
 _RETURNS: dict[Any, Any] = {RowJob: Frame, RowJob | TotalJob: Frame | pl.DataFrame}
+
+
+class AddsColumns(Protocol[P]):
+    def __call__(self, frame: Frame, *arguments: P.args, **options: P.kwargs) -> Frame: ...
+
+
+class AddsColumnsOrTotals(Protocol[P]):
+    def __call__(self, frame: Frame, *args: P.args, **named: P.kwargs) -> Frame | pl.DataFrame: ...
 
 
 class verb(Generic[P, C]):
@@ -40,13 +58,11 @@ class verb(Generic[P, C]):
         self, plan: Callable[[C, Workers], ListJob | TotalJob]
     ) -> Callable[Concatenate[AnyFrame, P], pl.DataFrame]: ...
     @overload
-    def __call__(  # type: ignore[overload-overlap]
-        self, plan: Callable[[C, Workers], RowJob]
-    ) -> Callable[Concatenate[Frame, P], Frame]: ...
+    def __call__(self, plan: Callable[[C, Workers], RowJob]) -> AddsColumns[P]: ...
     @overload
     def __call__(
         self, plan: Callable[[C, Workers], RowJob | TotalJob]
-    ) -> Callable[Concatenate[Frame, P], Frame | pl.DataFrame]: ...
+    ) -> AddsColumnsOrTotals[P]: ...
     def __call__(self, plan: Any) -> Any:
         declared = VERBS[plan.__name__] = Verb(plan, *self.declaration)
 
