@@ -54,7 +54,7 @@ class verb(Generic[P, C]):
         self, plan: Callable[[C, Workers], TableJob[R]]
     ) -> Callable[Concatenate[AnyFrame, P], R]: ...
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self, plan: Callable[[C, Workers], ListJob | TotalJob]
     ) -> Callable[Concatenate[AnyFrame, P], pl.DataFrame]: ...
     @overload
