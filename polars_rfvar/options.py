@@ -71,8 +71,10 @@ class Options:
                 object.__setattr__(self, name, check(name, value))
 
     def given(self, declared_by: type["Options"]) -> dict[str, Any]:
-        """The options of one base class that are not at their defaults."""
-        values = ((f.name, getattr(self, f.name), f.default) for f in fields(declared_by))
+        """The options of one class that are not at their defaults."""
+        values = (
+            (f.name, getattr(self, f.name, f.default), f.default) for f in fields(declared_by)
+        )
         return {n: v for n, v, default in values if type(v) is not type(default) or v != default}
 
     def taking(self, kind: Takes) -> Iterator[tuple[str, Any]]:

@@ -84,10 +84,8 @@ def partial_dependence(result: pl.DataFrame) -> "LayerChart":
         base = base.encode(
             x=alt.X("value:N", title=feature, sort=None, axis=alt.Axis(labelAngle=-30))
         )
-        band, middle = (
-            base.mark_rule(color=_BLUE, strokeWidth=2),
-            base.mark_circle(color=_BLUE, size=60),
-        )
+        band = base.mark_rule(color=_BLUE, strokeWidth=2)
+        middle = base.mark_circle(color=_BLUE, size=60)
     return band.encode(y=low, y2="high:Q") + middle.encode(y="estimate:Q")
 
 

@@ -1,8 +1,15 @@
 -- The forests that the database knows: listing, inspecting, storing and loading them.
 
-CREATE MACRO rf_models() AS TABLE FROM _rf_verb('models', '', NULL, '{}');
+CREATE MACRO _rf_call(verb, model, tbl, options) AS TABLE
+WITH __rf_no_rows AS (SELECT 1 AS __rf_none LIMIT 0),
+__rf_input AS NOT MATERIALIZED (
+    SELECT *, 1 AS __rf_one FROM query_table(_rf_source(coalesce(tbl, '__rf_no_rows')))
+)
+FROM query(_rf_query(verb, model, options));
 
-CREATE MACRO rf_summary(model) AS TABLE FROM _rf_verb('summary', model, NULL, '{}');
+CREATE MACRO rf_models() AS TABLE FROM _rf_call('models', '', NULL, '{}');
+
+CREATE MACRO rf_summary(model) AS TABLE FROM _rf_call('summary', model, NULL, '{}');
 
 CREATE MACRO rf_predict_class(model, features, unseen := NULL) AS
 _rf_predict_class(model, to_json({'unseen': unseen}), features).predicted_class;
@@ -18,9 +25,9 @@ CREATE MACRO rf_export(model) AS TABLE
 SELECT model AS "name", unnest(_rf_export(model), max_depth := 2);
 
 CREATE MACRO rf_save(model, path) AS TABLE
-FROM _rf_verb('save', model, NULL, to_json({'path': path}));
+FROM _rf_call('save', model, NULL, to_json({'path': path}));
 
 -- The source is a local file, which Python reads and checks, or anything that DuckDB can scan.
 CREATE MACRO rf_load(model, source, "name" := NULL) AS TABLE
-FROM _rf_verb('load', model, CASE WHEN NOT _rf_is_file(source) THEN source END,
+FROM _rf_call('load', model, CASE WHEN NOT _rf_is_file(source) THEN source END,
     to_json({'source': source, 'name': "name"}));

@@ -5,16 +5,6 @@
 -- Python, and the functions are volatile so that DuckDB calls them once a row, whatever the outer
 -- query does.
 
--- Every verb starts here. Its shape and its columns depend on the forest and the options, so Python
--- spells out the last step when the query binds. __rf_one is there so that COLUMNS has a match.
-CREATE MACRO _rf_verb(verb, model, tbl, options, computed := NULL, cells := NULL) AS TABLE
-WITH __rf_no_rows AS (SELECT 1 AS __rf_none LIMIT 0),
-__rf_cells AS NOT MATERIALIZED (SELECT unnest(cells) AS __rf_cells),
-__rf_input AS NOT MATERIALIZED (
-    SELECT *, 1 AS __rf_one, computed AS __rf_computed FROM query_table(_rf_source(tbl))
-)
-FROM query(_rf_query(verb, model, options));
-
 -- Shows a job the rows that it must see first, and gives a token for what it learnt.
 CREATE MACRO _rf_learnt(verb, model, options, source) AS TABLE
 SELECT _rf_learn(verb, model, options, list(struct_pack(

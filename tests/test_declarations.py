@@ -75,6 +75,7 @@ def test_sql_has_every_verb_that_takes_a_forest():
                 for f in verb.parameters
                 if f.name != "forest" and takes(f) is not Takes.PAIRED_ROWS
             ]
+            macros[f"rf_{name}"].remove("*")
             assert macros[f"rf_{name}"] == ["model", "tbl", *options]
 
 

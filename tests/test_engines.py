@@ -8,6 +8,7 @@ import pytest
 
 import polars_rfvar as rfv
 from polars_rfvar import limits
+from polars_rfvar.engines.duckdb import database
 
 from conftest import connect, same, with_ids
 
@@ -144,8 +145,25 @@ def test_two_references_in_one_query_do_not_mix(train, new, forest):
     parts = [f"FROM rf_kernel('m', 'c', '{other}', id := 'id')" for other in "ab"]
     expected = pl.concat(rows[:9].rf.kernel(forest, o, id="id") for o in (rows[:50], rows[50:]))
     assert same(con.sql(" UNION ALL ".join(parts)).pl(), expected)
-    for _ in range(limits.SQL_REFERENCES + 1):
-        assert same(con.sql(parts[0]).pl(), rows[:9].rf.kernel(forest, rows[:50], id="id"))
+
+
+def test_many_references_at_once_and_too_many(new, forest, monkeypatch):
+    con = connect(forest, t=with_ids(new))
+    curves = " UNION ALL ".join(["FROM rf_partial_dependence('m', 't', 'x0', grid := 2)"] * 12)
+    assert len(con.sql(curves).fetchall()) == 24
+    monkeypatch.setattr(limits, "SQL_HELD_BYTES", 0)
+    con.sql(curves.split("UNION")[0]).fetchall()
+    assert len(database._users[con]._informed) == 8
+
+
+def test_a_view_of_one_verb_is_a_source_for_another(new, forest):
+    con = connect(forest, t=new).execute(
+        "CREATE VIEW v AS FROM rf_predict('m', 't', prefix := 'p')"
+    )
+    scored = new.rf.predict(forest, prefix="p")
+    assert same(con.sql("FROM rf_average('m', 'v')").pl(), new.rf.average(forest))
+    assert same(con.sql("FROM rf_evaluate('m', 'v')").pl(), new.rf.evaluate(forest))
+    assert con.sql("FROM rf_fit('a', 'v', 'y', n_estimators := 2)").pl()["n_rows"][0] == len(scored)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +173,8 @@ def test_two_references_in_one_query_do_not_mix(train, new, forest):
         ("rf_kernel('m', 't', id := 'key')", "key.* not found"),
         ("rf_forest_weights('m', 't', NULL, id := 'id')", "train cannot be NULL"),
         ("rf_forest_weights('m', 't', 't', id := 'id')", "fingerprint"),
+        ("rf_predict('m', 't', true)", "by name"),
+        ("rf_predict('m', NULL)", "name must be text"),
         ("rf_contrast('m', 't')", "either other, or"),
         ("rf_contrast('m', 't', against := 3)", "against must map"),
         ("rf_contrast('m', 't', against := {'X0': 1})", "Did you mean 'x0'"),

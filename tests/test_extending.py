@@ -37,6 +37,10 @@ class Rate(Regression):
     def learn(cls, asked, rows):
         return cls(asked.target)
 
+    @property
+    def columns(self):
+        return [self.target, "exposure"]
+
     def read(self, rows):
         return np.stack([rows[self.target], rows["exposure"]])
 

@@ -85,6 +85,24 @@ def test_pickles_of_version_1_find_their_classes():
         )
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"honest"', '"monotone"'),
+        ('"unit"', '"floor"'),
+        ('"regression"', '"causal"'),
+        ('"noise"', '"slope"'),
+    ],
+)
+def test_a_forest_from_a_later_release_asks_for_an_upgrade(forest, old, new, monkeypatch):
+    write_header = arrow.write_header
+    monkeypatch.setattr(
+        arrow, "write_header", lambda *given: write_header(*given).replace(old, new)
+    )
+    with pytest.raises(rfv.errors.StoredForestError, match=f"{new[1:-1]}.*Upgrade"):
+        rfv.Forest.from_arrow(forest.to_arrow())
+
+
 def test_a_forest_that_predates_an_option_and_a_statistic_opens(forest, new, monkeypatch):
     def older_header(model, lists):
         header = json.loads(write_header(model, lists))

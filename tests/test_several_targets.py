@@ -37,6 +37,13 @@ def test_outputs_are_suffixed_and_label_picks_one(forest):
     for verb in new.rf.predict_se, new.rf.average:
         picked = verb(forest, label="b").select(stems)
         assert picked.rows() == verb(forest).select(f"{stem}_b" for stem in stems).rows()
+    ranges = new.rf.predict_interval(forest).rf.predict_quantiles(forest, two(400), 0.5)
+    picked = new.rf.predict_interval(forest, label="b").rf.predict_quantiles(
+        forest, two(400), 0.5, label="b"
+    )
+    assert (
+        picked["pred_low", "quantile_0.5"].rows() == ranges["pred_low_b", "quantile_0.5_b"].rows()
+    )
     assert_allclose(np.diag(new.rf.covariance(forest, label="b")), scored["std_error_b"] ** 2)
 
 
@@ -158,7 +165,7 @@ def test_sql_fits_them():
     ("target", "options", "message"),
     [
         ([], {}, "must be a column's name"),
-        (["a", "a"], {}, "'a' cannot be both"),
+        (["a", "a"], {}, "repeat a column"),
         (["a", "c"], {}, "lacks the target column 'c'"),
         (["a", "colour"], {}, "'colour' has dtype String.*needs numbers"),
         (BOTH, {"features": ["x0", "b"]}, "'b' is the target"),

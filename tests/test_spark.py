@@ -115,6 +115,7 @@ def test_what_needs_an_order_of_rows_is_refused(spark, new, forest):
     for call, message in [
         (lambda: rfs.kernel(frame, forest), "with id"),
         (lambda: rfs.contrast(frame, forest, frame), "Use to= and against="),
+        (lambda: rfs.contrast(frame, forest, to={"X0": 1}, by="flag"), "Did you mean 'x0'"),
         (lambda: rfs.predict(frame, forest, oob=True), "every row at once"),
     ]:
         with pytest.raises(ValueError, match=message):

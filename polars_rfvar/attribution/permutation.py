@@ -58,10 +58,8 @@ class Shuffling:
 
     def tree_rises(self, workers: Workers) -> Floats:
         """Return (trees, terms), with NaN for a tree that has nothing to be scored on."""
-        of_trees, starts = (
-            self.task.tree_rises(self.trees.leaves, self.data),
-            self.trees.leaf_starts,
-        )
+        of_trees = self.task.tree_rises(self.trees.leaves, self.data)
+        starts = self.trees.leaf_starts
 
         def rises(leaves: Codes, run: slice) -> Floats:
             return of_trees(leaves, starts[run.start : run.stop + 1])

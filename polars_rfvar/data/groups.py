@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
+
+
+def key_names(by: Any) -> list[str]:
+    """Read a `by=` option."""
+    return list(dict.fromkeys(checks.text("Each name in by", name) for name in checks.as_list(by)))
 
 
 def key_of(values: tuple[Any, ...]) -> Any:

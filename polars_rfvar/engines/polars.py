@@ -1,6 +1,5 @@
 """Run each shape of job on eager and lazy Polars frames, and hold the `rf` namespace."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,8 @@ import polars as pl
 from polars_rfvar import checks
 from polars_rfvar.data import frames, groups, labelled
 from polars_rfvar.data.frames import AnyFrame
-from polars_rfvar.errors import InputError, InputTypeError
+from polars_rfvar.engines.common import beside_keys, computed
+from polars_rfvar.errors import InputError
 from polars_rfvar.jobs.registry import Call, Verb
 from polars_rfvar.jobs.shapes import (
     COMPUTED,
@@ -46,24 +46,16 @@ def run(verb: Verb, frame: AnyFrame, call: Call) -> Any:
     checks.require_columns(features, frames.names_of(frame), role)
     if job.reference:
         job = job.informed(getattr(call, job.reference.option or "", frame))
-    rows = _with_computed(frame, call, features) if COMPUTED in job.inputs else frame
+    rows = frame
+    if COMPUTED in job.inputs:
+        rows = _with_computed(frame, call, features)
+        job.rehearse(frames.eager(rows.clear()))
     if isinstance(job, TotalJob):
         return _total(rows, job)
     if isinstance(job, ListJob):
         return _listed(rows, job)
     assert isinstance(job, RowJob)
     return _attach(rows, job) if rows is frame else _attach(rows, job).drop(COMPUTED)
-
-
-def computed(call: Call, as_column: Callable[[Any], Any], struct: Callable[..., Any]) -> list[Any]:
-    """Return the fields of `COMPUTED`, in any engine whose columns have an `alias`."""
-    sides = [as_column(None).alias("none")]  # a struct needs a field
-    for name, changes in call.taking(Takes.EXPRESSIONS):
-        if not (isinstance(changes, Mapping) and changes):
-            raise InputTypeError(f"{name} must map features to values, as in {{'age': 40}}.")
-        values = [as_column(value).alias(str(key)) for key, value in changes.items()]
-        sides.append(struct(*values).alias(name))
-    return sides
 
 
 def _with_computed(frame: Any, call: Call, features: list[str]) -> AnyFrame:
@@ -104,8 +96,6 @@ def _attach(frame: AnyFrame, job: RowJob) -> AnyFrame:
         return frame.hstack(_prefixed(job, frame))
     if job.needs_all_rows:
         return _attach(frame.collect(), job).lazy()
-    if COMPUTED in job.inputs:  # mistakes in the expressions show now, and not on `collect`
-        job(frame.clear().collect())
     return frame.with_columns(expression(job).alias(_RESULT)).unnest(_RESULT)
 
 
@@ -129,10 +119,8 @@ def _total(frame: AnyFrame, job: TotalJob) -> pl.DataFrame:
     for batch in frames.batches(frame, job.inputs + job.keys + checks.as_list(weights)):
         owners = np.zeros(batch.height, np.int64)
         if job.keys and batch.height:
-            (distinct, members), known = (
-                groups.runs_of(frames.collect(batch, job.keys)),
-                len(numbers),
-            )
+            (distinct, members) = groups.runs_of(frames.collect(batch, job.keys))
+            known = len(numbers)
             codes = [numbers.setdefault(repr(key), len(numbers)) for key in distinct.iter_rows()]
             owners[np.concatenate(members)] = np.repeat(codes, list(map(len, members)))
             found.append(distinct.filter(np.array(codes) >= known))
@@ -140,12 +128,3 @@ def _total(frame: AnyFrame, job: TotalJob) -> pl.DataFrame:
         job.add_up(batch, owners, largest, totals)
     job.make_room(totals, len(numbers))
     return beside_keys(pl.concat(found), job.finish(totals))
-
-
-def beside_keys(keys: pl.DataFrame, columns: list[pl.Series]) -> pl.DataFrame:
-    """Put each group's key beside its rows of a total, and sort by it."""
-    if not keys.width:
-        return pl.DataFrame(columns)
-    repeated = keys[np.repeat(np.arange(keys.height), len(columns[0]) // max(keys.height, 1))]
-    order = map(frames.column, keys.columns)
-    return repeated.hstack(columns).sort(order, nulls_last=True, maintain_order=True)

@@ -15,9 +15,8 @@ import pyarrow as pa
 from polars_rfvar import checks, extras, limits
 from polars_rfvar.arrays import offsets_of
 from polars_rfvar.data import frames, groups, labelled
-from polars_rfvar.engines.chunks import leading_totals
+from polars_rfvar.engines.common import beside_keys, computed, leading_totals
 from polars_rfvar.engines.executors import Executors, functions
-from polars_rfvar.engines.polars import beside_keys, computed
 from polars_rfvar.errors import InputError, InputTypeError, LimitError
 from polars_rfvar.jobs.registry import VERBS, Verb
 from polars_rfvar.jobs.shapes import (
@@ -47,6 +46,12 @@ Apply = Callable[[list[str], Callable[[Any, pl.DataFrame], pa.Array], pa.DataTyp
 
 def _column(name: str) -> Any:
     return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def _as_column(value: Any) -> Any:
+    if isinstance(value, pl.Expr):
+        raise InputTypeError("Spark cannot run a Polars expression. Pass a Spark Column.")
+    return functions.lit(value)
 
 
 def _broadcast(frame: DataFrame, forest: Any) -> Any:
@@ -101,9 +106,11 @@ def run(verb: Verb, frame: DataFrame, call: Any) -> Any:
     for name, _ in call.taking(Takes.PAIRED_ROWS):
         raise InputError(f"Spark's rows have no position to pair {name} by. Use to= and against=.")
     if COMPUTED in job.inputs:
-        sides = computed(call, functions.lit, functions.struct)
+        sides = computed(call, _as_column, functions.struct)
         frame = frame.withColumn(COMPUTED, functions.struct(*sides))
     checks.require_columns(job.inputs, frame.columns, "feature")
+    if COMPUTED in job.inputs:
+        job.rehearse(pl.DataFrame(schema=_schema(frame.select(*map(_column, job.inputs)))))
     if job.reference:
         rows = getattr(call, job.reference.option or "", frame)
         is_spark = isinstance(rows, DataFrame)

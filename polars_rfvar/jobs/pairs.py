@@ -63,10 +63,8 @@ class Pairing(ListJob):
 
     def __call__(self, batch: pl.DataFrame) -> tuple[np.ndarray, list[pl.Series]]:
         (index, ids), (other, value), scoring = self.learnt, self.names, self.scoring
-        columns, schema = (
-            scoring.reader.read(batch),
-            {"row": pl.Int64, other: pl.Int64, value: pl.Float64},
-        )
+        columns = scoring.reader.read(batch)
+        schema = {"row": pl.Int64, other: pl.Int64, value: pl.Float64}
 
         def pairs_of(block: slice) -> pl.DataFrame:
             pairs = index.pairs(_leaves(scoring, columns, block))
@@ -120,7 +118,7 @@ class ForestWeights(Pairing):
 
 class Quantiles(RowJob):
     def __init__(self, scoring: Scoring, quantiles: Any) -> None:
-        scoring.model.task.require("predict_quantiles")
+        scoring.model.task.require("predict_quantiles", "Use predict.")
         levels = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
         if not levels or not all(checks.is_number(level) and 0 <= level <= 1 for level in levels):
             raise InputError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
@@ -133,7 +131,8 @@ class Quantiles(RowJob):
         )
 
     def learn(self, reference: pl.DataFrame) -> list[LeafIndex]:
-        return list(_training_indexes(self.scoring, reference))
+        indexes = enumerate(_training_indexes(self.scoring, reference))
+        return [index for output, index in indexes if output in self.scoring.estimand.kept]
 
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
         scoring, columns = self.scoring, self.scoring.reader.read(batch)

@@ -95,7 +95,7 @@ class RangePredictor(Predictor):
 
     def __init__(self, scoring: Scoring, conf_level: float) -> None:
         model = scoring.model
-        model.task.require("predict_interval")
+        model.task.require("predict_interval", "Use predict_se.")
         require_out_of_bag(model, "predict_interval")
         pools = model.pools_of(scoring.estimand) if model.calibration else [Pool(1, 1, 0)]
         self.factors = np.array([_factors(pool.residuals, conf_level) for pool in pools]).T[:, None]
@@ -114,6 +114,9 @@ class Contraster(RowJob):
         self.scoring, self.intervals = replace(scoring, keep_trees=True), intervals
         self.inputs = [*scoring.model.roles.feature_names, COMPUTED]
         self.schema = schema_of(scoring.estimand, intervals.stems)
+
+    def rehearse(self, no_rows: pl.DataFrame) -> None:
+        self.scoring.of_differences(no_rows)
 
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
         def measure(found: Prediction) -> Floats:

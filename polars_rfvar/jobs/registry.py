@@ -1,6 +1,7 @@
 """The verbs, and how a declaration becomes a function with a signature and a docstring."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import MISSING, Field, dataclass, fields
@@ -54,14 +55,15 @@ class Verb:
         for name in options.keys() - known.keys():
             hint = checks.suggestion(name, known)
             raise InputTypeError(f"{self.name} has no option {name!r}.{hint}")
-        return self.options(*arguments, **options)
+        try:
+            return self.options(*arguments, **options)
+        except TypeError as error:  # Python's own complaints would name the class
+            raise InputTypeError(re.sub(r"^\w+\.__init__", self.name, str(error))) from None
 
     def publish(self, function: Any, frame: Any, returns: Any) -> Any:
         """Give a function the verb's name, signature and docstring. `frame` is its first type."""
-        kind, lines = (
-            inspect.Parameter,
-            [inspect.getdoc(self.plan) or "", "", "Parameters", "-" * 10],
-        )
+        kind = inspect.Parameter
+        lines = [inspect.getdoc(self.plan) or "", "", "Parameters", "-" * 10]
         parameters = [kind("frame", kind.POSITIONAL_OR_KEYWORD, annotation=frame)] if frame else []
         for declared in self.parameters:
             place = kind.KEYWORD_ONLY if declared.kw_only else kind.POSITIONAL_OR_KEYWORD

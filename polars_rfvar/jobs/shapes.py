@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar import checks, limits
-from polars_rfvar.data.frames import AnyFrame, collect
+from polars_rfvar.data.frames import collect
 from polars_rfvar.errors import InputError
 
 Result = TypeVar("Result", covariant=True)
@@ -45,9 +45,14 @@ class Job:
         """Return the job once it has seen its reference: a frame, or a list of values."""
         assert self.reference is not None
         option, columns, _ = self.reference
-        if columns == [CELLS] and not isinstance(rows, AnyFrame):
-            rows = pl.Series(CELLS, rows, strict=False).to_frame()
-        return self.knowing(self.learn(collect(rows, columns, option or "input")))
+        if columns == [CELLS]:
+            cells = rows.to_series() if isinstance(rows, pl.DataFrame) else rows
+            rows = pl.Series(CELLS, cells, strict=False).to_frame()
+        role = "training" if option == "train" else "feature or id"
+        return self.knowing(self.learn(collect(rows, columns, role)))
+
+    def rehearse(self, no_rows: pl.DataFrame) -> None:
+        """Refuse now what would be wrong with every batch of these columns."""
 
     def knowing(self, learnt: Any) -> Self:
         job = copy.copy(self)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_rfvar import checks, limits
+from polars_rfvar import limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import labelled
 from polars_rfvar.data.features import values_of
+from polars_rfvar.data.groups import key_names
 from polars_rfvar.errors import InputError
 from polars_rfvar.inference import averages
 from polars_rfvar.inference.averages import Totals
@@ -35,7 +36,7 @@ class Means(TotalJob):
         self, scoring: Scoring, intervals: Intervals, by: Any, weights: str | None
     ) -> None:
         self.scoring, self.intervals = replace(scoring, keep_trees=True), intervals
-        self.keys, self.weights = list(dict.fromkeys(checks.as_list(by))), weights
+        self.keys, self.weights = key_names(by), weights
         self.inputs = [*scoring.model.roles.feature_names, *[COMPUTED] * self.difference]
         self.schema = schema_of(scoring.estimand, intervals.stems)
 
@@ -82,6 +83,9 @@ class Means(TotalJob):
 
 class MeanDifferences(Means):
     difference = True
+
+    def rehearse(self, no_rows: pl.DataFrame) -> None:
+        self.scoring.of_differences(no_rows)
 
     def versions(self, batch: pl.DataFrame) -> Iterator[Block[Prediction]]:
         yield self.scoring.of_differences(batch)

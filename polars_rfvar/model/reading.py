@@ -82,11 +82,9 @@ def read_forest(
     for added in map(read, range(1, len(model.stages))):
         total.estimate[:] += added.estimate
         total.deviations[:] += added.deviations
-    (estimate, gradient), deviations, noise = (
-        estimand.link(total.estimate),
-        total.deviations,
-        total.noise,
-    )
+    (estimate, gradient) = estimand.link(total.estimate)
+    deviations = total.deviations
+    noise = total.noise
     if gradient is not None:  # a matrix product would make a row's last bits depend on its batch
         terms = (deviations[:, :, [s]] * gradient[:, s] for s in range(estimand.width))
         deviations = sum(terms, np.zeros(1))

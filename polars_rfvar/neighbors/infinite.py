@@ -29,10 +29,8 @@ def _binomial(n_features: int, depth: int) -> Floats:
 
 
 def _at_every_depth(points: Floats, others: Floats, kernel: str, depth: int) -> Floats:
-    values, scratch = (
-        np.empty((len(points), depth + 1, len(others))),
-        np.zeros(2 * (depth + 1) * LANES),
-    )
+    values = np.empty((len(points), depth + 1, len(others)))
+    scratch = np.zeros(2 * (depth + 1) * LANES)
     closed_form(
         points, others, kernel == "centered", _binomial(points.shape[1], depth), scratch, values
     )

@@ -15,7 +15,14 @@ from polars_rfvar.errors import InputError, StoredForestError
 from polars_rfvar.model.model import Header, Model
 from polars_rfvar.model.samples import Samples, n_planes
 from polars_rfvar.storage.columnar import assemble, flatten, shared_grid
-from polars_rfvar.storage.header import damaged, facts_of, read_header, require, write_header
+from polars_rfvar.storage.header import (
+    damaged,
+    facts_of,
+    read_header,
+    require,
+    require_known,
+    write_header,
+)
 from polars_rfvar.storage.migrations import FORMAT_VERSION
 from polars_rfvar.tasks.leaves import SIZE, STATISTICS, WEIGHT
 from polars_rfvar.tasks.task import Task
@@ -77,14 +84,15 @@ def checksum(
 
 
 def to_table(model: Model) -> pa.Table:
-    header, n_trees = write_header(model, list(_LISTS)), model.settings.n_estimators
-    none = np.empty(0, np.int32)
+    n_trees, none = model.settings.n_estimators, np.empty(0, np.int32)
     stages = [flatten(trees, model.grid) for trees in model.stages]
     for stage, columns in enumerate(stages):
         columns["row_position"] = none if stage else model.positions
         columns["row_cluster"] = none if stage or model.clusters is None else model.clusters
     n_leaves = [np.diff(trees.leaf_starts) for trees in model.stages]
-    digest = checksum(header, list(_LISTS), stages, n_leaves, model.samples.bits)
+    used = [name for name in _LISTS if any(len(columns[name]) for columns in stages)]
+    header = write_header(model, used)
+    digest = checksum(header, used, stages, n_leaves, model.samples.bits)
     tables = []
     for stage, (columns, trees) in enumerate(zip(stages, model.stages, strict=True)):
         lists = {
@@ -133,7 +141,7 @@ def _conform(table: pa.Table) -> pa.Table:
 
 
 def _read_stage(rows: pa.Table, stored: list[str]) -> tuple[NamedArrays, Offsets]:
-    """A list that is newer than the forest is empty."""
+    """A list that the header does not name is empty."""
     columns = {name: np.empty(0, dtype) for name, dtype in _LISTS.items()}
     lengths = dict.fromkeys(_LISTS, np.zeros(rows.num_rows, np.int64))
     for name in stored:
@@ -207,8 +215,8 @@ def _read(table: pa.Table) -> Model:
     text = table["header"][0].as_py()
     require(text, "its first tree, which holds the header, is missing")
     header, lists = read_header(text, table["format_version"][0].as_py())
-    unknown = set(lists) - (_LISTS.keys() & table.column_names)
-    require(not unknown, f"its columns {sorted(unknown)} are absent, or need a newer release")
+    require_known(lists, _LISTS)
+    require(set(lists) <= set(table.column_names), "it lacks a column")
     n_trees = header.settings.n_estimators
     found = list(zip(table["stage"].to_pylist(), table["tree"].to_pylist(), strict=True))
     whole = len(found) % n_trees == 0 and found == [divmod(i, n_trees) for i in range(len(found))]

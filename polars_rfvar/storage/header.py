@@ -1,14 +1,16 @@
 """Everything in a model that is not an array, as JSON."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 from typing import Any
 
 import msgspec
 
-from polars_rfvar import limits
+from polars_rfvar import checks, limits
 from polars_rfvar.errors import StoredForestError
 from polars_rfvar.model.model import Header
+from polars_rfvar.model.settings import Settings
 from polars_rfvar.storage.migrations import migrate
 from polars_rfvar.tasks import TASKS
 
@@ -22,6 +24,14 @@ def damaged(cause: str) -> StoredForestError:
 def require(condition: object, cause: str) -> None:
     if not condition:
         raise damaged(cause)
+
+
+def require_known(stored: Iterable[str], known: Iterable[str]) -> None:
+    if unknown := sorted(set(stored) - set(known)):
+        raise StoredForestError(
+            f"This forest uses {checks.listed(unknown)}, which this release does not know. "
+            "Upgrade polars_rfvar."
+        )
 
 
 def facts_of(header: Header) -> dict[str, Any]:
@@ -43,10 +53,15 @@ def read_header(text: str, version: int) -> tuple[Header, list[str]]:
         raise damaged("its header is not JSON") from error
     try:
         tree = migrate(tree, version)
-        task = TASKS[tree["roles"]["task"]["kind"]]
+        require_known([kind := tree["roles"]["task"].pop("kind")], TASKS)
+        task: Any = TASKS[kind]
+        require_known(tree["roles"]["task"], task.__dataclass_fields__)
+        require_known(tree["settings"], Settings.__dataclass_fields__)
         header = msgspec.convert(tree, Header, dec_hook=lambda _, own: msgspec.convert(own, task))
         lists = msgspec.convert(tree["lists"], list[str])
-    except (msgspec.ValidationError, LookupError, AttributeError) as error:
+    except (LookupError, AttributeError, TypeError) as error:
+        raise damaged("its header lacks a field, or has one of the wrong kind") from error
+    except msgspec.ValidationError as error:
         raise damaged(f"its header is not valid ({error})") from error
     names = header.roles.feature_names
     require(0 < len(set(names)) == len(names) <= limits.FEATURES, "its features are not valid")

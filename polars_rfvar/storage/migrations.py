@@ -14,7 +14,16 @@ def _from_version_1(header: Json) -> Json:
     roles, settings, found = header["roles"], header["settings"], header["calibration"]
     old = roles.pop("target")
     kind = "classes" if old["task"] == "classification" else old["task"]
-    roles["task"] = old | {"kind": kind, "target": old["name"], "labels": old["classes"]}
+    own = {
+        "regression": {name: old[name] for name in ("centre", "unit")},
+        "classes": {
+            "labels": old["classes"],
+            "dtype": old["dtype"],
+            "enum_levels": old["enum_levels"],
+        },
+        "survival": {name: old[name] for name in ("event", "centre", "unit", "horizon")},
+    }
+    roles["task"] = {"kind": kind, "target": old["name"], **own[kind]}
     settings["max_samples"] = settings.pop("sample_share")
     settings["group_size"] = settings["group_size"] if settings["group_size"] > 1 else None
     settings["n_splits"] = settings["n_splits"] if settings["splitter"] == "random" else None

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 
 from polars_rfvar import checks
+from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.options import Options, Takes, option
 from polars_rfvar.tasks.classes import Classes
 from polars_rfvar.tasks.estimand import Estimand
@@ -38,7 +39,15 @@ class TaskOptions(Options):
         """Each column of the outcome, with its role."""
         given = self.given(TaskOptions)
         named = [(name, role) for role, name in self.taking(Takes.COLUMNS) if role in given]
-        targets: list[Any] = checks.as_list(target) or [target]
+        targets = checks.as_list(target)
+        if not targets or not all(isinstance(name, str) for name in targets):
+            raise InputTypeError(
+                f"The target must be a column's name or a list of them, not {target!r}."
+            )
+        if len(set(targets)) < len(targets):
+            raise InputError(
+                f"The targets {checks.listed(targets)} repeat a column. List each once."
+            )
         return [(name, "target") for name in targets] + named
 
     def learn_task(self, target: Target, rows: pl.DataFrame) -> Task:
@@ -47,29 +56,33 @@ class TaskOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Aggregation(Options):
+class OutputChoice(Options):
+    """A verb takes those of the options below that suit it."""
+
+    def estimand(self, task: Task) -> Estimand:
+        chosen = self.given(OutputOptions)
+        kerf = chosen.pop("aggregate", None)
+        for name in chosen:
+            task.require(name)
+        estimand = task.choose(chosen) if chosen else task.estimand
+        return replace(estimand, kerf=True) if kerf else estimand
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aggregation(OutputChoice):
     aggregate: Literal["mean", "kerf"] = option(
         "mean", '`"kerf"` weights the trees by the size of the row\'s leaf.'
     )
 
-    def estimand(self, task: Task) -> Estimand:
-        estimand = self._chosen(task)
-        return replace(estimand, kerf=True) if self.aggregate == "kerf" else estimand
-
-    def _chosen(self, task: Task) -> Estimand:
-        return task.estimand
-
 
 @dataclass(frozen=True, kw_only=True)
-class OutputOptions(Aggregation):
+class Labelled(OutputChoice):
     label: str | bool | int | float | None = option(
         None, "Give only this class's probability, or this target's estimate, without a suffix."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Aggregation, Labelled):
     time: float | None = option(None, "Give the chance of surviving past this time.")
     times: Sequence[float] | None = option(None, "The same for each, with the suffix `_<time>`.")
-
-    def _chosen(self, task: Task) -> Estimand:
-        chosen = {name: v for name, v in self.given(OutputOptions).items() if name != "aggregate"}
-        for name in chosen:
-            task.require(name)
-        return task.choose(chosen) if chosen else task.estimand

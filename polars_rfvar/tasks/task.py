@@ -157,10 +157,10 @@ class Task(ABC):
 
     # The same for every task
 
-    def require(self, what: str) -> None:
+    def require(self, what: str, fix: str = "Drop it.") -> None:
         if what not in self.offers:
             titles = [task.title for task in Task.__subclasses__() if what in task.offers]
-            raise InputError(f"{what} is for {' or '.join(titles)}, but the task is {self.name}.")
+            raise InputError(f"{what} is for {' or '.join(titles)}, not {self.name}. {fix}")
 
     def measures(
         self, data: Dataset, estimate: Floats, predict: Predict | None = None

@@ -14,8 +14,7 @@ from polars_rfvar.jobs.shapes import RowJob
 from polars_rfvar.model.model import Model
 from polars_rfvar.options import Options, option
 from polars_rfvar.parallel import Workers, workers_for
-from polars_rfvar.tasks import OutputOptions
-from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks import OutputChoice, OutputOptions
 
 
 class SparkFrame(Protocol):
@@ -34,12 +33,12 @@ class Threaded(Call):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scored(Threaded):
+class Scored(OutputChoice, Threaded):
     unseen: Literal["missing", "error"] = option("missing", "What a label unseen in training is.")
 
-    def scoring(self, model: Model, workers: Workers, estimand: Estimand | None = None) -> Scoring:
+    def scoring(self, model: Model, workers: Workers) -> Scoring:
         reader = FeatureReader(model.roles.features, self.unseen)
-        return Scoring(model, estimand or model.task.estimand, reader, workers)
+        return Scoring(model, self.estimand(model.task), reader, workers)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +65,6 @@ class WithErrors(Level, OutputOptions, Scored):
     )
 
     def errors(self, model: Model, workers: Workers) -> tuple[Scoring, Intervals]:
-        estimand = self.estimand(model.task)
-        estimator = Estimator.of(model, estimand, self.method, self.calibrate)
-        return self.scoring(model, workers, estimand), Intervals(estimator, self.conf_level)
+        scoring = self.scoring(model, workers)
+        estimator = Estimator.of(model, scoring.estimand, self.method, self.calibrate)
+        return scoring, Intervals(estimator, self.conf_level)

@@ -124,10 +124,8 @@ def covariance(call: Covariance, workers: Workers) -> TableJob[pl.DataFrame]:
         fix = "Use average or contrast."
         limits.check(rows.height, limits.COVARIANCE_ROWS, "rows for a covariance", fix)
         measures = scoring.measure(rows.height, scoring.of(rows), measure)[:, :, 0]
-        std_errors, deviations = (
-            np.sqrt(measures[0]) * estimand.units[estimand.kept[0]],
-            measures[1:],
-        )
+        std_errors = np.sqrt(measures[0]) * estimand.units[estimand.kept[0]]
+        deviations = measures[1:]
         shared, lengths = model.pools_of(estimand)[0].shared, np.linalg.norm(deviations, axis=0)
         directions = deviations / np.where(lengths > 0, lengths, 1) * (1 - shared) ** 0.5
         factors = np.vstack([directions, np.full(rows.height, shared**0.5)]) * std_errors

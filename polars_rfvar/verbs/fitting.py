@@ -39,7 +39,9 @@ def fitting(
 
 @dataclass(frozen=True)
 class Fit(FitOptions, Threaded):
-    target: Target = field(metadata=about("The column to predict.", Takes.COLUMNS))
+    target: Target = field(
+        metadata=about("The column to predict, or a list of numeric ones.", Takes.COLUMNS)
+    )
     features: FeatureChoice = option(None, FEATURES, Takes.COLUMNS)
 
 
@@ -62,7 +64,7 @@ def fit_by(call: FitBy, workers: Workers) -> TableJob[GroupedForests]:
 
     `predict`, `predict_se` and `predict_interval` send each row to its group's forest.
     """
-    keys, quiet = list(dict.fromkeys(checks.as_list(call.by))), replace(workers, progress=False)
+    keys, quiet = groups.key_names(call.by), replace(workers, progress=False)
     if not keys or any(name in keys for name in checks.as_list(call.target)):
         raise InputError("by must name the columns that form the groups, and not the target.")
 

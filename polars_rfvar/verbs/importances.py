@@ -170,10 +170,8 @@ def importance_ci(call: ImportanceCI, workers: Workers) -> TableJob[pl.DataFrame
         model = model_of(forest)
         measure = call.measure(model, call.kind, call.groups)
         data, coded = require_training_rows(model, frame, "importance_ci", workers)
-        plan, values = (
-            call.plan(model, data),
-            _on_training_rows(measure, model, data, coded, workers),
-        )
+        plan = call.plan(model, data)
+        values = _on_training_rows(measure, model, data, coded, workers)
         refit = partial(measure.of_refit, data, model.settings, plan.method)
         replicates = np.array(resampling.replicate(refit, plan, workers))
         shift = measure.floored(values, data) - values  # it moves the estimate, not its spread

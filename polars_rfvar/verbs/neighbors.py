@@ -1,16 +1,18 @@
 """The verbs that read a forest as a kernel."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.jobs.pairs import ForestWeights, Kernel, Quantiles
 from polars_rfvar.jobs.shapes import ListJob, Reference, RowJob
-from polars_rfvar.options import Takes, option, within
+from polars_rfvar.options import Takes, about, option, within
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks import Aggregation
+from polars_rfvar.tasks import Aggregation, Labelled
 from polars_rfvar.verbs.arguments import Prefixed, Scored, Table
 from polars_rfvar.verbs.declare import verb
+
+_TRAIN = "The rows that the forest was trained on, in any order."
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def kernel(call: KernelOf, workers: Workers) -> ListJob:
 
 @dataclass(frozen=True)
 class WeightsOf(Aggregation, _Paired):
-    train: Table
+    train: Table = field(metadata=about(_TRAIN))
 
 
 @verb(WeightsOf)
@@ -52,15 +54,15 @@ def forest_weights(call: WeightsOf, workers: Workers) -> ListJob:
     weights sum to 1, and its prediction is their sum with the targets.
     """
     model = model_of(call.forest)
-    scoring = call.scoring(model, workers, call.estimand(model.task))
+    scoring = call.scoring(model, workers)
     return ForestWeights(scoring, Reference("train", model.roles.names), call.id, call.top_k)
 
 
 @dataclass(frozen=True)
-class PredictQuantiles(Prefixed, Scored):
+class PredictQuantiles(Labelled, Prefixed, Scored):
     forest: Forest
-    train: Table
-    quantiles: float | Sequence[float]
+    train: Table = field(metadata=about(_TRAIN))
+    quantiles: float | Sequence[float] = field(metadata=about("Levels from 0 to 1."))
 
 
 @verb(PredictQuantiles)

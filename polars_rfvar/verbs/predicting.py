@@ -14,7 +14,7 @@ from polars_rfvar.jobs.shapes import RowJob
 from polars_rfvar.model.model import Model
 from polars_rfvar.options import option
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks import OutputOptions
+from polars_rfvar.tasks import Labelled, OutputOptions
 from polars_rfvar.verbs.arguments import Level, Prefixed, Scored, WithErrors
 from polars_rfvar.verbs.declare import verb, without_frame
 
@@ -53,9 +53,7 @@ def predict(call: Predict, workers: Workers) -> RowJob:
     A classifier adds `predicted_class` and `estimate_<label>`. A survival forest gives the
     restricted mean survival time.
     """
-    return call.job(
-        lambda model: Predictor(call.scoring(model, workers, call.estimand(model.task)))
-    )
+    return call.job(lambda model: Predictor(call.scoring(model, workers)))
 
 
 @dataclass(frozen=True)
@@ -89,7 +87,7 @@ def prediction(call: AsExpression, workers: Workers) -> pl.Expr:
 
 
 @dataclass(frozen=True)
-class PredictInterval(Level, _NewOrTrainingRows): ...
+class PredictInterval(Level, Labelled, _NewOrTrainingRows): ...
 
 
 @verb(PredictInterval, scalar=RangePredictor.stems)

@@ -36,10 +36,8 @@ class _Smoothed(Threaded):
         roles, rows = RoleOptions(task="regression").learn_roles(train, target, self.features)
         roles.require_ordered("kerf")
         rows.warn_of_missing()
-        columns, (outcome,) = (
-            FeatureReader(roles.features).read(rows.frame),
-            roles.task.read(rows.frame),
-        )
+        columns = FeatureReader(roles.features).read(rows.frame)
+        (outcome,) = roles.task.read(rows.frame)
         return roles, Smoother.of(columns, outcome, kernel)
 
 

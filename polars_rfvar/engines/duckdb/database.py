@@ -2,6 +2,7 @@
 
 import glob
 import json
+import pickle
 import uuid
 import weakref
 from collections import OrderedDict
@@ -13,11 +14,13 @@ from typing import Any
 import duckdb
 
 from polars_rfvar import checks, limits
-from polars_rfvar.errors import InputError, LimitError
+from polars_rfvar.errors import InputError, InputTypeError, LimitError
 from polars_rfvar.forest.public import Forest
 from polars_rfvar.jobs.registry import VERBS
 from polars_rfvar.jobs.shapes import Job
 from polars_rfvar.storage.files import local_path
+
+NAMED_ONLY = "*"  # a parameter that catches an option passed by position, as in Python
 
 
 def read_options(text: str) -> dict[str, Any]:
@@ -27,6 +30,8 @@ def read_options(text: str) -> dict[str, Any]:
 
 def plan(name: str, options: dict[str, Any]) -> Job:
     verb = VERBS[name]
+    if NAMED_ONLY in options:
+        raise InputTypeError(f"Pass the options of rf_{name} by name, as in name := value.")
     required = {declared.name: None for declared in verb.parameters if declared.default is MISSING}
     call = verb.call(**required | options)
     workers = call.workers()
@@ -56,31 +61,38 @@ class Database:
     def __init__(self) -> None:
         self.forests: dict[str, Forest] = {}
         self._planned = lru_cache(4096)(_plan)  # a query asks for its job with each chunk
-        self._informed: OrderedDict[str, Job] = OrderedDict()
+        self._informed: OrderedDict[str, tuple[str, int, Job]] = OrderedDict()
 
     def add(self, name: str, forest: Forest) -> None:
         if name in self.forests:
             self._planned.cache_clear()  # or the old forest would stay in memory
+            self._informed = OrderedDict(i for i in list(self._informed.items()) if i[1][0] != name)
         self.forests[name] = forest
 
     def job(self, verb: str, name: str, options: str) -> Job:
         return self._planned(verb, self.forest(name), options)
 
-    def keep(self, job: Job) -> str:
-        """Hold a job that has seen its reference. No query says when it ends, so few are held."""
-        self._informed[token := uuid.uuid4().hex] = job
-        if len(self._informed) > limits.SQL_REFERENCES:
-            self._informed.popitem(last=False)
+    def keep(self, name: str, job: Job) -> str:
+        """Hold a job that has seen its reference. No query says when it ends, so the longest
+        unused go once they take much memory."""
+        arrays: list[pickle.PickleBuffer] = []
+        size = 2**18 + len(pickle.dumps(job.learnt, 5, buffer_callback=arrays.append))
+        held, token = self._informed, uuid.uuid4().hex
+        held[token] = name, size + sum(array.raw().nbytes for array in arrays), job
+        while (
+            len(held) > 8 and sum(item[1] for item in list(held.values())) > limits.SQL_HELD_BYTES
+        ):
+            held.popitem(last=False)
         return token
 
     def kept(self, token: str) -> Job:
         try:
             self._informed.move_to_end(token)
-            return self._informed[token]
+            return self._informed[token][2]
         except KeyError:
             raise LimitError(
-                f"Over {limits.SQL_REFERENCES} calls that read a second table, or a grid, are open "
-                "at once. Store some of their results first."
+                "What this query learnt from its second table is gone: its forest was replaced, "
+                "or later calls needed the memory. Run it again, on its own."
             ) from None
 
     def forest(self, name: str) -> Forest:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from polars_rfvar import checks
 from polars_rfvar.data import frames, labelled
-from polars_rfvar.engines.chunks import leading_totals
+from polars_rfvar.engines.common import leading_totals
 from polars_rfvar.engines.duckdb import calls, macros, values
 from polars_rfvar.engines.duckdb.database import Database, read_options
 from polars_rfvar.engines.duckdb.values import ALWAYS_THERE, PACKED, folded, frame_of, pack, single
@@ -127,14 +127,18 @@ class Functions:
         job = self.job(verb, name, text)
         if not (job.reference and job.reference.option):
             return macros.query(job, (verb, name, text), None)
-        if (source := read_options(text).get(job.reference.option)) in (None, []):
+        if (source := read_options(text).get(job.reference.option)) is None or source in (
+            [],
+            [None],
+        ):
             raise InputError(f"{job.reference.option} cannot be NULL or empty.")
         return macros.query(job, (verb, name, text), source)
 
     def learn(self, *columns: Any) -> pa.Array:
-        job = self.job(*(column[0].as_py() for column in columns[:3]))
+        verb, name, text = (column[0].as_py() for column in columns[:3])
+        job = self.job(verb, name, text)
         rows = frame_of(values.listed_rows(columns[3]), job.reference.columns)
-        return pa.array([self.database.keep(job.informed(rows))])
+        return pa.array([self.database.keep(name, job.informed(rows))])
 
     def _about_column(self, question: Callable[[Any, str], bool]) -> Function:
         return _each(lambda *given: question(self.job(*given[:3]), given[3]), "BOOLEAN")

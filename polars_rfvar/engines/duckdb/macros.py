@@ -8,6 +8,7 @@ from string import Template
 
 import polars as pl
 
+from polars_rfvar.engines.duckdb.database import NAMED_ONLY
 from polars_rfvar.engines.duckdb.values import folded, literal, quoted, source_name, sql_type
 from polars_rfvar.errors import InputError
 from polars_rfvar.jobs.registry import VERBS, Verb
@@ -25,6 +26,9 @@ def _macro(template: str, verb: Verb, left_out: tuple[str, ...] = ()) -> str:
     parameters, computed, options, cells = [], list[str](), list[str](), "NULL"
     for declared in verb.parameters:
         name, kind = quoted(declared.name), takes(declared)
+        if declared.kw_only and f"{quoted(NAMED_ONLY)} := NULL" not in parameters:
+            parameters.append(f"{quoted(NAMED_ONLY)} := NULL")
+            options.append(f"{quoted(NAMED_ONLY)}: {quoted(NAMED_ONLY)}")
         if declared.name not in ("forest", *left_out) and kind is not Takes.PAIRED_ROWS:
             parameters.append(name if declared.default is MISSING else f"{name} := NULL")
             (computed if kind is Takes.EXPRESSIONS else options).append(f"{name}: {name}")
@@ -68,10 +72,8 @@ def _unpacked(job: Job, reference: str) -> Iterator[str]:
 def query(job: Job, key: tuple[str, str, str], source: object) -> str:
     """Run a job by its shape's macro. `source` is the option that its reference names."""
     named = source_name(source) if isinstance(source, str) else "__rf_cells"
-    reference, arguments = (
-        literal("__rf_input" if source is None else named),
-        ", ".join(map(literal, key)),
-    )
+    reference = literal("__rf_input" if source is None else named)
+    arguments = ", ".join(map(literal, key))
     token = f"(FROM _rf_learnt({arguments}, {reference}))" if job.reference else "NULL"
     arguments, columns = f"{arguments}, '__rf_input', {token}", list(_unpacked(job, reference))
     if isinstance(job, TotalJob):

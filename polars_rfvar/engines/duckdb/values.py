@@ -42,10 +42,9 @@ def literal(text: str | None) -> str:
     return "NULL" if text is None else "'" + checks.text("A name", text).replace("'", "''") + "'"
 
 
-def source_name(name: str | None) -> str:
+def source_name(name: str) -> str:
     """Spell a table's name for `query_table`, which takes dots and double quotes as syntax."""
-    if name is None:
-        return "__rf_no_rows"
+    checks.text("A table's name", name)
     part = r'("([^"]|"")+"|[^".]+)'
     return name if re.fullmatch(rf"{part}(\.{part}){{0,2}}", name) else quoted(name)
 

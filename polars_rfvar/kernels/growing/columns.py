@@ -31,10 +31,8 @@ def prepare_columns(
     width, columns = problem.n_columns, response.columns
     first, count, units, explainable = below(stream, width), 0, 0.0, 0.0
     for step in range(width):
-        target, own = (
-            advance(problem.target, (first + step) % width),
-            _column(response, count, node),
-        )
+        target = advance(problem.target, (first + step) % width)
+        own = _column(response, count, node)
         for i in range(node.size):
             own.scores[i] = target[node.rows[i] * width]
         unit, total, _ = quantize_scores(own.scores, node.size, problem.weighted, own)

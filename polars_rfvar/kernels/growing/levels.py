@@ -28,10 +28,8 @@ def _add_rows(
     problem: Problem, node: Node, lane: int, first: int, size: int, work: Workspace
 ) -> None:
     levels, response, codes = work.levels, work.response, advance(work.batch.keys, lane)
-    totals, listed = (
-        advance(levels.totals, lane * levels.stride),
-        advance(levels.listed, lane * levels.stride),
-    )
+    totals = advance(levels.totals, lane * levels.stride)
+    listed = advance(levels.listed, lane * levels.stride)
     for i in range(size):
         weight = response.weights[first + i] if problem.weighted else 1
         totals[codes[i * LANES]] += (response.values[first + i] << 32) + weight
@@ -42,16 +40,12 @@ def _add_rows(
 
 @inlined
 def _assign_keys(problem: Problem, node: Node, lane: int, scale: float, work: Workspace) -> None:
-    levels, base, n_codes = (
-        work.levels,
-        lane * work.levels.stride,
-        problem.n_codes[work.batch.features[lane]],
-    )
-    totals, listed, keys = (
-        advance(levels.totals, base),
-        advance(levels.listed, base),
-        advance(levels.keys, base),
-    )
+    levels = work.levels
+    base = lane * work.levels.stride
+    n_codes = problem.n_codes[work.batch.features[lane]]
+    totals = advance(levels.totals, base)
+    listed = advance(levels.listed, base)
+    keys = advance(levels.keys, base)
     by_row = node.size < n_codes
     count, shares = node.size * by_row, 0.0
     for level in range(0 if by_row else n_codes):
@@ -67,10 +61,8 @@ def _assign_keys(problem: Problem, node: Node, lane: int, scale: float, work: Wo
         totals[listed[index]] = 0
         if problem.splitter == RANDOM:
             keys[listed[index]] = 1 + below(work.stream, 2**20)
-    levels.n_listed[lane], levels.n_present[lane] = (
-        count,
-        np.int32(shares + 0.5) if by_row else count,
-    )
+    levels.n_listed[lane] = count
+    levels.n_present[lane] = np.int32(shares + 0.5) if by_row else count
 
 
 @helper
