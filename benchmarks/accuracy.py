@@ -48,7 +48,8 @@ def peer_errors(parts):
 
 def our_error(parts, **options):
     errors = [
-        rfv.evaluate(test, rfv.fit(train, "y", **options))["rmse"][0] for train, test in parts
+        rfv.evaluate(test, rfv.fit(train, "y", bias_correction=False, **options))["rmse"][0]
+        for train, test in parts
     ]
     return np.mean(errors)
 

@@ -25,7 +25,7 @@ HERE = Path(FOLDER.name)
 @cache
 def fitted():
     train = friedman(20_000)
-    return train, rfv.fit(train, "y", max_features=6, min_samples_leaf=5)
+    return train, rfv.fit(train, "y", max_features=6, min_samples_leaf=5, bias_correction=False)
 
 
 def connect(**tables):
@@ -75,7 +75,12 @@ def verbs(args):
         ("forest_weights", many, lambda t: t.rf.forest_weights(forest, train), None),
         ("kerf", many, lambda t: t.rf.kerf(train, "y", depth=10, features=train.columns[:5]), None),
         ("resample", many, lambda t: t.rf.resample(pl.col("y").median()), None),
-        ("fit", (300, 20_000), lambda t: t.rf.fit("y"), "rf_fit('new', 't', 'y')"),
+        (
+            "fit",
+            (300, 20_000),
+            lambda t: t.rf.fit("y", bias_correction=False),
+            "rf_fit('new', 't', 'y', bias_correction := false)",
+        ),
         ("importance", (20_000,), lambda t: t.rf.importance(forest), "rf_importance('m', 't')"),
         (
             "importance_ci",
@@ -102,7 +107,7 @@ def filters(args):
     header("predict_se, 1,000,000 rows", "Eager", "SQL", "SQL keeping 1%")
     rows = friedman(1_000_000, seed=1)
     con, query = connect(t=rows), "SELECT sum(conf_low) FROM rf_predict_se('m', 't') WHERE x20 < {}"
-    forests = {"1,400": fitted()[1], "9,800": rfv.fit(friedman(50_000), "y")}
+    forests = {"1,400": fitted()[1], "9,800": rfv.fit(friedman(50_000), "y", bias_correction=False)}
     for leaves, forest in forests.items():
         rfv.register(con, {"m": forest})
         in_sql = [
@@ -116,7 +121,9 @@ def threads(args):
     header("Job", "One thread", "Two", "Gain")
     rows, options = friedman(100_000), {"max_features": 6, "min_samples_leaf": 5}
     for name, job in {
-        "fit": lambda n: rfv.fit(rows, "y", n_estimators=100, n_jobs=n, **options),
+        "fit": lambda n: rfv.fit(
+            rows, "y", n_estimators=100, n_jobs=n, bias_correction=False, **options
+        ),
         "predict_se": lambda n: rfv.predict_se(rows, fitted()[1], n_jobs=n),
     }.items():
         one, two = (timed(lambda n=n: job(n), 5)[0] for n in (1, 2))
@@ -135,7 +142,7 @@ def in_new_process(script, setup=""):
 
 LARGE_FIT = """
 import os, time
-forest = pl.read_parquet('{n}.parquet').rf.fit('y')
+forest = pl.read_parquet('{n}.parquet').rf.fit('y', bias_correction=False)
 forest.save('large.parquet')
 row, times = pl.read_parquet('{n}.parquet', n_rows=100), []
 for index in range(100):
@@ -152,11 +159,12 @@ def processes(args):
     header("A new process", "Time", "Peak memory", "")
     for size in 300, 20_000, 100_000, 1_000_000:
         friedman(size).write_parquet(HERE / f"{size}.parquet")
-    rfv.fit(friedman(300), "y").save(HERE / "small.parquet")
+    rfv.fit(friedman(300), "y", bias_correction=False).save(HERE / "small.parquet")
     fitted()[1].save(HERE / "forest.parquet")
     score = "pl.read_parquet('300.parquet').rf.predict_se(rfv.load('small.parquet'))"
     row("loads a small forest and scores", *in_new_process(score))
-    first = "rows = pl.read_parquet('300.parquet'); rows.rf.predict_se(rows.rf.fit('y'))"
+    first = "rows = pl.read_parquet('300.parquet')\n"
+    first += "rows.rf.predict_se(rows.rf.fit('y', bias_correction=False))"
     no_cache = "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp(dir='.')"
     row("compiles, fits and scores", *in_new_process(first, no_cache))
     jackknife = (
@@ -167,7 +175,7 @@ def processes(args):
     row("fits 20,000 rows and scores them by the IJ", *in_new_process(jackknife))
     for size in 100_000, 1_000_000:
         row(
-            f"fits {size:,} x 20 at the defaults, and saves",
+            f"fits {size:,} x 20, and saves",
             *in_new_process(LARGE_FIT.format(n=size)),
         )
     for millions in 2, 10, 20:

@@ -24,8 +24,8 @@ def friedman(n_rows, n_features=20, seed=0):
 
 def warm_up():
     small = friedman(500)
-    rfv.importance_ci(small, "y", n_estimators=4, n_resamples=2)
-    rfv.predict_se(small, rfv.fit(small, "y", n_estimators=4))
+    rfv.importance_ci(small, "y", n_estimators=4, n_resamples=2, bias_correction=False)
+    rfv.predict_se(small, rfv.fit(small, "y", n_estimators=4, bias_correction=False))
 
 
 def categorical(n_rows, seed):
@@ -73,7 +73,9 @@ SHAPES = {
 def our_run(train, test, n_trees, max_features, classify):
     options = {"max_features": max_features, "min_samples_leaf": 5, "n_jobs": THREADS}
     options |= {"task": "classification"} if classify else {}
-    fit, forest = timed(lambda: rfv.fit(train, "y", n_estimators=n_trees, **options))
+    fit, forest = timed(
+        lambda: rfv.fit(train, "y", n_estimators=n_trees, bias_correction=False, **options)
+    )
     predict, scored = timed(lambda: rfv.predict(test, forest, n_jobs=THREADS))
     return fit, predict, scored["predicted_class" if classify else "estimate"].to_numpy()
 
@@ -153,7 +155,7 @@ def standard_errors(args):
     train, test = friedman(20_000), friedman(20_000, seed=1)
     (x, new), y = as_matrices([train, test], pl.exclude("y")), train["y"].to_numpy()
     settings = {"max_features": 6, "min_samples_leaf": 5, "n_jobs": THREADS}
-    forest = rfv.fit(train, "y", **settings)
+    forest = rfv.fit(train, "y", bias_correction=False, **settings)
     ours = timed(lambda: rfv.predict_se(test, forest, n_jobs=THREADS))[0]
     econml = RegressionForest(500, max_samples=0.45, honest=False, **settings).fit(x, y)
     peer = peers.scikit_learn(500, 6, 5).fit(x, y)
@@ -191,7 +193,7 @@ def importance(args):
             "n_jobs": THREADS,
         }
         settings |= {"sampling": "subsample", "subsample_size": size}
-        ours = timed(lambda: rfv.importance_ci(train, "y", **settings))[0]
+        ours = timed(lambda: rfv.importance_ci(train, "y", bias_correction=False, **settings))[0]
         theirs = in_r(SRC.format(share=(size + 0.5) / train.height), train=train).item()
         versus(f"importance_ci, {name}", ours, "randomForestSRC", theirs)
 
@@ -254,7 +256,7 @@ def quantiles(args):
             "n_jobs": THREADS,
         }
         peer = RandomForestQuantileRegressor(**settings, max_samples=0.6, max_samples_leaf=None)
-        fit, forest = timed(lambda: rfv.fit(train, "y", **settings))
+        fit, forest = timed(lambda: rfv.fit(train, "y", bias_correction=False, **settings))
         predict, ours = timed(lambda: rfv.predict_quantiles(test, forest, train, levels))
         their_fit = timed(lambda: peer.fit(x, train["y"]))[0]
         their_predict, theirs = timed(lambda: peer.predict(new, list(levels), weighted_leaves=True))

@@ -28,7 +28,7 @@ def forests(design, n_sets, **options):
     for seed in range(n_sets):
         train = design.draw(rng, design.n_rows)
         settings = {"max_features": design.max_features, "seed": seed} | options
-        yield rfv.fit(train, "y", features_of(train), **settings)
+        yield rfv.fit(train, "y", features_of(train), bias_correction=False, **settings)
 
 
 def new_rows(design, n=N_POINTS):
@@ -196,23 +196,6 @@ def effects(args):
         row(name, *values)
 
 
-def bias(args):
-    header(
-        "Design", "Truth, plain", "Truth, corrected", "RMSE against the truth, corrected / plain"
-    )
-    for design in SIMULATED:
-        points = new_rows(design)
-        both = [study(design, args.sets, bias_correction=on) for on in (False, True)]
-        errors = [
-            np.sqrt(np.mean((stack(r, "estimate") - points["truth"].to_numpy()) ** 2)) for r in both
-        ]
-        row(
-            design.name,
-            *(holds(results, points["truth"].to_numpy()).mean() for results in both),
-            errors[1] / errors[0],
-        )
-
-
 def outcomes(args):
     header("Data", "New outcomes held", "In the fifth with the highest estimates")
 
@@ -234,7 +217,13 @@ def outcomes(args):
             frame.sample(min(len(frame), 50_000), shuffle=True, seed=seed)
             for seed in range(20 if len(frame) < 5000 else 1)
         )
-        report(name, ((rfv.fit(s[len(s) // 4 :], "y"), s[: len(s) // 4]) for s in shuffles))
+        report(
+            name,
+            (
+                (rfv.fit(s[len(s) // 4 :], "y", bias_correction=False), s[: len(s) // 4])
+                for s in shuffles
+            ),
+        )
 
 
 def importance_set(rng, noise):
@@ -255,7 +244,9 @@ def importance_set(rng, noise):
 def importance_row(n_sets, noise, **options):
     rng = np.random.default_rng(3)
     results = [
-        rfv.importance_ci(importance_set(rng, noise), "y", seed=seed, **options)
+        rfv.importance_ci(
+            importance_set(rng, noise), "y", seed=seed, bias_correction=False, **options
+        )
         for seed in range(n_sets)
     ]
     coverage, _, ratio, _ = scores([result[[0, 2]] for result in results])
@@ -291,7 +282,6 @@ if __name__ == "__main__":
         methods,
         trees,
         effects,
-        bias,
         outcomes,
         importance,
         importance_methods,

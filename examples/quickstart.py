@@ -30,9 +30,8 @@ print("\nThe same forest in SQL: the penguins that fall furthest below their exp
 con = duckdb.connect()
 rfv.register(con, {"mass": forest})
 con.sql("""
-    SELECT species, sex, body_mass_g, round(estimate) AS expected, round(std_error) AS std_error
-    FROM rf_predict_se('mass', 'test')
-    WHERE body_mass_g < conf_low
+    SELECT species, sex, body_mass_g, round(estimate) AS expected, round(pred_low) AS pred_low
+    FROM rf_predict_interval('mass', 'test')
     ORDER BY body_mass_g - estimate
     LIMIT 5
 """).show()

@@ -6,14 +6,26 @@
 --
 -- Returns row_index, counted from 0 in the input's order, and estimate.
 WITH RECURSIVE
-trees AS (FROM read_parquet(getvariable('model'))),
+stored AS (FROM read_parquet(getvariable('model'))),
+facts AS (
+    SELECT header, (header ->> '$.correction.n_members')::INTEGER AS n_members,
+        (header ->> '$.correction.n_stages[0]')::INTEGER AS n_stages,
+        (header ->> '$.roles.task.centre')::DOUBLE AS centre,
+        (header ->> '$.correction.outputs[0].floor')::DOUBLE AS lowest,
+        (header ->> '$.correction.outputs[0].ceiling')::DOUBLE AS highest
+    FROM stored WHERE header IS NOT NULL
+),
+-- A corrected forest's estimate comes from the stages that follow the plain trees.
+trees AS (SELECT stored.* FROM stored, facts WHERE n_stages IS NULL OR stage BETWEEN 1 AND n_stages),
 features AS (
-    SELECT unnest(range(len(listed))) AS feature, unnest(listed, max_depth := 2)
+    SELECT unnest(range(len(listed))) AS feature, unnest(listed, max_depth := 2),
+        unnest(spans).stand_ins AS stand_ins
     FROM (
         SELECT from_json(header -> '$.roles.features',
             '[{"name": "VARCHAR", "kind": "VARCHAR", "levels": ["VARCHAR"], "origin": "HUGEINT"}]'
-        ) AS listed
-        FROM trees WHERE header IS NOT NULL)
+        ) AS listed,
+        from_json(header -> '$.correction.spans', '[{"stand_ins": ["DOUBLE"]}]') AS spans
+        FROM facts)
 ),
 -- A tree numbers its splits from 0, and then its leaves.
 splits AS MATERIALIZED (
@@ -41,8 +53,8 @@ numbered AS MATERIALIZED (
     FROM query_table(getvariable('input'))
 ),
 -- A row for each cell. A category becomes its level's position, and a missing value NULL.
-cells AS MATERIALIZED (
-    SELECT row_index, feature, CASE
+given AS MATERIALIZED (
+    SELECT row_index, feature, stand_ins, CASE
         WHEN cell.value IS NULL AND NOT list_contains(json_keys(to_json(cells)), name)
             THEN error('The input lacks the column ' || name)
         WHEN kind = 'category' THEN list_position(levels, cell.value ->> '$')
@@ -52,21 +64,43 @@ cells AS MATERIALIZED (
     FROM numbered CROSS JOIN features,
         LATERAL (SELECT to_json(cells) -> ('/' || replace(replace(name, '~', '~0'), '/', '~1')) AS value) cell
 ),
+-- A value that was never missing in training is averaged over its stand-ins.
+versions AS MATERIALIZED (
+    SELECT row_index, unnest(range(greatest(max(len(stand_ins)) FILTER (x IS NULL), 1))) AS version
+    FROM given GROUP BY row_index
+),
+cells AS MATERIALIZED (
+    SELECT row_index, version, feature, coalesce(x, stand_ins[version + 1]) AS x
+    FROM given JOIN versions USING (row_index)
+),
 walk AS (
-    SELECT row_index, stage, tree, 0::BIGINT AS node FROM numbered, trees
+    SELECT row_index, version, stage, tree, 0::BIGINT AS node FROM versions, trees
     UNION ALL
-    SELECT row_index, stage, tree, CASE
+    SELECT row_index, version, stage, tree, CASE
         WHEN CASE
             WHEN x IS NULL THEN missing_left
             WHEN n_levels > 0 THEN NOT list_contains(right_levels, x::INTEGER)
             ELSE x <= threshold
         END THEN left_child ELSE right_child END
-    FROM walk JOIN rules USING (stage, tree, node) JOIN cells USING (row_index, feature)
+    FROM walk JOIN rules USING (stage, tree, node) JOIN cells USING (row_index, version, feature)
+),
+totals AS (
+    SELECT row_index, version, sum(mean) AS total
+    FROM (
+        SELECT row_index, version, stage, sum(weight * value) / nullif(sum(weight), 0) AS mean
+        FROM walk JOIN leaves USING (stage, tree, node)
+        GROUP BY ALL)
+    GROUP BY ALL
+),
+estimates AS (
+    SELECT row_index, avg(CASE
+        WHEN n_members IS NULL THEN total
+        WHEN centre IS NULL THEN 1 / (1 + exp(-greatest(least(total, 12), -12)))  -- log odds
+        ELSE centre + total
+    END) AS estimate
+    FROM totals, facts
+    GROUP BY ALL
 )
-SELECT row_index, sum(mean) AS estimate
-FROM (
-    SELECT row_index, stage, sum(weight * value) / nullif(sum(weight), 0) AS mean
-    FROM walk JOIN leaves USING (stage, tree, node)
-    GROUP BY ALL)
-GROUP BY ALL
+SELECT row_index, greatest(least(estimate, highest), lowest) AS estimate
+FROM estimates, facts
 ORDER BY row_index;

@@ -1,4 +1,4 @@
--- How often a saved forest splits on each feature, with DuckDB alone.
+-- How often a saved forest's plain trees split on each feature, with DuckDB alone.
 --
 --   SET VARIABLE model = 'price.parquet';
 WITH
@@ -7,7 +7,7 @@ features AS (
     SELECT unnest(range(len(names))) AS feature, unnest(names) AS term
     FROM (SELECT header ->> '$.roles.features[*].name' AS names FROM trees WHERE header IS NOT NULL)
 ),
-splits AS (SELECT tree, unnest(feature) AS feature FROM trees)
+splits AS (SELECT tree, unnest(feature) AS feature FROM trees WHERE stage = 0)
 SELECT term, count(tree) AS n_splits, count(DISTINCT tree) AS n_trees
 FROM features LEFT JOIN splits USING (feature)
 GROUP BY term

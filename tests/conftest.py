@@ -67,12 +67,26 @@ def forest(train):
     return rfv.fit(train, "y", n_estimators=100)
 
 
+@pytest.fixture(scope="session")
+def plain(train):
+    return rfv.fit(train, "y", n_estimators=100, bias_correction=False)
+
+
+def _case(task, train, new, **chosen):
+    rows, options = as_task(train, task)
+    fitted = rfv.fit(rows, **{"target": "y"} | options, n_estimators=60, **chosen)
+    return rows, as_task(new, task)[0], fitted, ONE_OUTPUT[task]
+
+
 @pytest.fixture(scope="session", params=ONE_OUTPUT)
 def case(request, train, new):
     """For each task: training rows, new rows, a forest, and the options that pick one output."""
-    rows, options = as_task(train, request.param)
-    fitted = rfv.fit(rows, **{"target": "y"} | options, n_estimators=60)
-    return rows, as_task(new, request.param)[0], fitted, ONE_OUTPUT[request.param]
+    return _case(request.param, train, new)
+
+
+@pytest.fixture(scope="session", params=ONE_OUTPUT)
+def plain_case(request, train, new):
+    return _case(request.param, train, new, bias_correction=False)
 
 
 def connect(forest, database=":memory:", **tables):

@@ -30,7 +30,9 @@ def draw(task, seed):
 def forests(task):
     sets = (draw(task, seed) for seed in range(50))
     return [
-        rfv.fit(rows, **{"target": "y"} | options, n_estimators=300, seed=seed)
+        rfv.fit(
+            rows, bias_correction=False, **{"target": "y"} | options, n_estimators=300, seed=seed
+        )
         for seed, (rows, options) in enumerate(sets)
     ]
 

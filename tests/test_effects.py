@@ -11,8 +11,8 @@ import reference
 from conftest import mixed, numeric, same
 
 
-def test_an_average_is_the_mean_prediction(case):
-    _, new, forest, one = case
+def test_a_plain_average_is_the_mean_prediction(plain_case):
+    _, new, forest, one = plain_case
     rows = new.with_columns(w=pl.col("x2").exp())
     scored = rows.rf.predict(forest, **one).group_by("colour", "flag")
     expected = scored.agg(
@@ -58,8 +58,8 @@ def test_averages_ignore_order_batches_and_laziness(forest):
     assert rows.head(0).rf.average(forest)["estimate"].to_list() == [None]
 
 
-def test_a_contrast_is_the_difference_of_predictions(case):
-    _, new, forest, one = case
+def test_a_plain_contrast_is_the_difference_of_predictions(plain_case):
+    _, new, forest, one = plain_case
     other = new.with_columns(colour=pl.lit("green"))
     result = new.rf.contrast(forest, other, **one)
     assert_allclose(
@@ -100,7 +100,10 @@ def test_the_covariance_is_consistent_with_the_other_verbs(case):
 
 def test_the_covariance_implies_the_variance_of_a_mean():
     points = numeric(100, seed=999)
-    forests = [numeric(300, seed).rf.fit("y", n_estimators=200) for seed in range(60)]
+    forests = [
+        numeric(300, seed).rf.fit("y", n_estimators=200, bias_correction=False)
+        for seed in range(60)
+    ]
     true = np.var([points.rf.predict(forest)["estimate"].mean() for forest in forests], ddof=1)
     assert (
         0.6
@@ -129,7 +132,9 @@ def test_a_statistic_may_refit_a_forest_and_name_its_terms(train, new):
         return dict(
             zip(
                 "ab",
-                new[:2].rf.predict(rfv.fit(part, "y", n_estimators=20))["estimate"],
+                new[:2].rf.predict(rfv.fit(part, "y", n_estimators=20, bias_correction=False))[
+                    "estimate"
+                ],
                 strict=True,
             )
         )

@@ -122,7 +122,7 @@ def test_grids_and_ids_keep_their_sql_type(value):
         f"CREATE TABLE t AS SELECT {value} AS x, i AS y "
         "FROM (SELECT range::INT % 3 AS i FROM range(60))"
     )
-    con.execute("CALL rf_fit('m', 't', 'y', n_estimators := 4)")
+    con.execute("CALL rf_fit('m', 't', 'y', n_estimators := 4, bias_correction := false)")
     for query in [
         "SELECT x, estimate FROM rf_partial_dependence('m', 't', 'x')",
         "SELECT other_row, y FROM rf_kernel('m', 't', id := 'x') JOIN t ON x = \"row\"",

@@ -1,16 +1,14 @@
-"""The recipes of `docs/architecture.md` work: another task, and more stages."""
+"""The recipes of `docs/architecture.md` work: another task."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import polars as pl
-import pytest
 from numpy.testing import assert_allclose
 
 import polars_rfvar as rfv
 from polars_rfvar import tasks
-from polars_rfvar.fitting import pipeline, stages
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.leaves import VALUE
 from polars_rfvar.tasks.regression import Regression
@@ -84,18 +82,3 @@ def test_a_task_with_a_gradient_gets_errors_storage_and_sql(monkeypatch):
     assert same(
         connect(forest, t=new).sql("FROM rf_average('m', 't')").pl(), new.rf.average(forest)
     )
-
-
-@pytest.mark.parametrize("n_stages", [1, 3, 4])
-def test_every_stage_counts(n_stages, train, new, monkeypatch):
-    monkeypatch.setattr(
-        pipeline, "later_stages", lambda _: [stages.residual_trees] * (n_stages - 1)
-    )
-    forest = rfv.Forest.from_arrow(train.rf.fit("y", n_estimators=20).to_arrow())
-    nodes = pl.DataFrame(forest.nodes)
-    assert nodes["stage"].unique().sort().to_list() == list(range(n_stages))
-    members = sum(reference.leaf_field(forest, new[:5], stage=stage) for stage in range(n_stages))
-    scored = new[:5].rf.predict_se(forest, calibrate=False)
-    assert_allclose(scored["estimate"], members.mean(axis=0))
-    assert_allclose(scored["variance"], [reference.matched(t, None, 2) for t in members.T])
-    assert_allclose(train.rf.error_curve(forest)["mse"][-1], forest.summary()["mse"][0])

@@ -92,7 +92,7 @@ def test_a_standard_error_is_zero_only_where_the_trees_agree():
     scored = constant.rf.predict_se(constant.rf.fit("y", n_estimators=50))
     assert set(scored["estimate"]) == {0.1} and set(scored["std_error"]) == {0}
     spiked = constant.with_columns(y=pl.when(pl.col("x0").rank() > 98).then(5).otherwise(0.1))
-    scored = spiked.rf.predict_se(spiked.rf.fit("y", n_estimators=50))
+    scored = spiked.rf.predict_se(spiked.rf.fit("y", n_estimators=50, bias_correction=False))
     assert (scored["std_error"] > 0).equals(scored["estimate"] != 0.1)
 
 

@@ -45,7 +45,7 @@ def test_with_two_rows_a_shuffle_is_a_swap(train, new, task):
     (rows, options), pair = as_task(train, task), as_task(new.sort("x0")[[140, 10]], task)[0]
     pair = pair.with_columns(event=True) if options else pair
     forest, swapped = (
-        rows.rf.fit("y", n_estimators=30, **options),
+        rows.rf.fit("y", n_estimators=30, bias_correction=False, **options),
         pair.with_columns(pl.col("x0", "colour").reverse()),
     )
 
@@ -85,7 +85,10 @@ def test_with_two_rows_a_shuffle_is_a_swap(train, new, task):
 
 def test_permutation_matches_a_naive_shuffle_of_out_of_bag_rows():
     rows = numeric(300).with_columns(w=pl.when(pl.col("x0").abs() > 1).then(5).otherwise(1))
-    forest, rng = rows.rf.fit("y", weights="w", n_estimators=60), np.random.default_rng(0)
+    forest, rng = (
+        rows.rf.fit("y", weights="w", n_estimators=60, bias_correction=False),
+        np.random.default_rng(0),
+    )
     weight = rows["w"].to_numpy() * (reference.inbag_counts(forest, 300) == 0)
 
     def loss(frame):
@@ -122,7 +125,7 @@ def test_corrected_impurity_does_not_favour_many_values():
     plain, corrected = [], []
     for seed in range(20):
         rows = numeric(200, seed).select("x0", few=pl.col("x1") > 0, y="x2")
-        forest = rows.rf.fit("y", n_estimators=30, seed=seed)
+        forest = rows.rf.fit("y", n_estimators=30, seed=seed, bias_correction=False)
         plain.append(rows.rf.importance(forest, "impurity")["estimate"])
         corrected.append(rows.rf.importance(forest, "corrected_impurity")["estimate"])
     assert np.mean(plain, axis=0)[0] > 3 * np.mean(plain, axis=0)[1]
@@ -131,7 +134,7 @@ def test_corrected_impurity_does_not_favour_many_values():
 
 def test_conditional_importance_discounts_a_mere_companion():
     rows = numeric(1500).with_columns(echo=pl.col("x0") + 0.3 * pl.col("x3")).drop("x3")
-    forest = rows.rf.fit("y", n_estimators=100, max_features=1)
+    forest = rows.rf.fit("y", n_estimators=100, max_features=1, bias_correction=False)
     plain, conditional = (
         by_term(rows.rf.importance(forest, kind)) for kind in ("permutation", "conditional")
     )
@@ -143,14 +146,16 @@ def test_noise_scores_near_zero_with_nulls_or_many_levels():
     rows = numeric(1000).with_columns(
         pl.when(pl.col("x3") > 0).then("x2"), x3=pl.format("c{}", pl.int_range(1000) % 200)
     )
-    scores = by_term(rows.rf.importance(rows.rf.fit("y", n_estimators=100)), "relative")
+    scores = by_term(
+        rows.rf.importance(rows.rf.fit("y", n_estimators=100, bias_correction=False)), "relative"
+    )
     assert abs(scores["x2"]) < 0.01 and abs(scores["x3"]) < 0.01
 
 
 def test_the_floor_of_forest_permutation_follows_the_units(train):
     results = [
         (r := train.with_columns(pl.col("y") * s)).rf.importance(
-            r.rf.fit("y", n_estimators=40), "forest_permutation"
+            r.rf.fit("y", n_estimators=40, bias_correction=False), "forest_permutation"
         )
         for s in (1, 1e-9)
     ]
@@ -202,7 +207,10 @@ def test_the_double_bootstrap_scores_a_share_of_0_164():
 
 def test_default_intervals_cover_and_seldom_flag_noise():
     tables = (numeric(300, seed, 20).with_columns(pl.col("y") - pl.col("x0")) for seed in range(60))
-    results = [rows.rf.importance_ci("y", n_estimators=100, n_resamples=20) for rows in tables]
+    results = [
+        rows.rf.importance_ci("y", n_estimators=100, n_resamples=20, bias_correction=False)
+        for rows in tables
+    ]
     estimate, error, low = (
         np.array([r[name] for r in results]) for name in ("estimate", "std_error", "conf_low")
     )
@@ -232,7 +240,9 @@ def test_regression_measures(new, forest):
 @pytest.mark.parametrize("task", ["two classes", "three classes"])
 def test_classification_measures(train, new, task):
     forest, rows = (
-        as_task(train, task)[0].rf.fit("y", min_samples_leaf=9, n_estimators=50),
+        as_task(train, task)[0].rf.fit(
+            "y", min_samples_leaf=9, n_estimators=50, bias_correction=False
+        ),
         as_task(new, task)[0],
     )
     scored = rows.rf.predict(forest)
@@ -255,8 +265,8 @@ def test_classification_measures(train, new, task):
     assert_allclose(rows.rf.evaluate(forest).row(0), expected)
 
 
-def test_summary_evaluate_and_the_error_curve_agree_on_names(case):
-    rows, new, forest, _ = case
+def test_summary_evaluate_and_the_error_curve_agree_on_names(plain_case):
+    rows, new, forest, _ = plain_case
     assert set(new.rf.evaluate(forest).columns) <= set(forest.summary().columns)
     last = rows.rf.error_curve(forest)[-1]
     assert same(last, forest.summary().select(last.columns))
@@ -279,7 +289,7 @@ def test_evaluating_on_training_rows_warns(train, forest):
 
 def test_training_rows_are_noticed_even_where_rows_repeat_by_chance():
     rows = numeric(1200).select((pl.col("x0", "x1") * 7).round(), pl.col("y") > 0)
-    forest = rows[:600].rf.fit("y", n_estimators=10)
+    forest = rows[:600].rf.fit("y", n_estimators=10, bias_correction=False)
     with pytest.raises(ValueError, match="repeats training rows"):
         rows[1:600].rf.importance(forest)
     assert len(rows[600:].rf.importance(forest)) == 2

@@ -104,7 +104,7 @@ def test_weights_sum_to_one_and_give_the_prediction(options, aggregate):
         numeric(300).with_columns(w=pl.col("x2").exp()),
         numeric(40, seed=1).with_columns(w=1.0),
     )
-    forest = rows.rf.fit("y", n_estimators=40, max_depth=5, **options)
+    forest = rows.rf.fit("y", n_estimators=40, max_depth=5, bias_correction=False, **options)
     weights = dense(points.rf.forest_weights(forest, rows, aggregate=aggregate), (40, 300))
     assert_allclose(weights.sum(axis=1), 1)
     assert_allclose(
@@ -115,7 +115,9 @@ def test_weights_sum_to_one_and_give_the_prediction(options, aggregate):
 @given(st.integers(0, 10**6), st.integers(1, 12), st.floats(-5, 5))
 def test_a_forest_is_near_its_kerf(seed, leaf, centre):
     rows, points = numeric(80, seed), numeric(5, seed + 1)
-    forest = rows.rf.fit("y", n_estimators=10, min_samples_leaf=leaf, seed=seed)
+    forest = rows.rf.fit(
+        "y", n_estimators=10, min_samples_leaf=leaf, seed=seed, bias_correction=False
+    )
     sizes = reference.leaf_field(forest, points, "size")
     spread = dense(points.rf.forest_weights(forest, rows, aggregate="kerf"), (5, 80)) @ np.abs(
         rows["y"].to_numpy() - centre
@@ -131,7 +133,7 @@ def test_a_forest_is_near_its_kerf(seed, leaf, centre):
 
 def test_quantiles_invert_the_weighted_distribution(train, new):
     forest, levels, y = (
-        train.rf.fit("y", min_samples_leaf=6, n_estimators=50),
+        train.rf.fit("y", min_samples_leaf=6, n_estimators=50, bias_correction=False),
         [0.913, 0.087, 0.503],
         train["y"].to_numpy(),
     )

@@ -69,7 +69,9 @@ def test_grouped_forests_are_stored_whole(train, new, tmp_path):
     for copy in rfv.load_grouped(tmp_path / "all.parquet"), pickle.loads(pickle.dumps(forests)):
         assert same(new.rf.predict(copy), new.rf.predict(forests))
     with pytest.raises(ValueError, match="group is lost"):
-        rfv.GroupedForests.from_arrow(forests.to_arrow()[4:])
+        rfv.GroupedForests.from_arrow(
+            forests.to_arrow()[len(next(iter(forests.values())).to_arrow()) :]
+        )
 
 
 def test_an_unknown_group_gets_nulls_or_an_error(new, forests):

@@ -229,7 +229,7 @@ def test_averages_stay_exact_beside_a_fill_value():
         y=pl.when(pl.col("x0").rank() == 300).then(1e20).otherwise("y")
     )
     forest, low = (
-        rows.rf.fit("y", n_estimators=20, max_features=1.0),
+        rows.rf.fit("y", n_estimators=20, max_features=1.0, bias_correction=False),
         rows.filter(pl.col("x0") < -1, pl.col("x1").abs() < 0.5),
     )
     assert_allclose(low.rf.average(forest)["estimate"], low.rf.predict(forest)["estimate"].mean())

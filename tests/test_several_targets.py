@@ -83,7 +83,7 @@ def test_variances_are_the_published_formula_for_each_target(forest):
         assert_allclose(scored[f"variance_{name}"], expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"bias_correction": True}])
+@pytest.mark.parametrize("options", [{}, {"bias_correction": False}])
 def test_each_target_follows_its_own_units(options):
     rows, new = two(300), two(50, 1)
     moved = rows.with_columns(b=pl.col("b") / 3.7e9 + 12).reverse()
@@ -121,8 +121,9 @@ def test_a_category_that_matters_to_one_target_is_found():
     assert 5e6 < curve["estimate_b"].diff()[1] < 7e6 and abs(curve["estimate_a"].diff()[1]) < 0.3
 
 
-def test_ranges_quantiles_and_weights(forest):
+def test_plain_ranges_quantiles_and_weights():
     train, new = two(400), two(2000, 1)
+    forest = train.rf.fit(BOTH, n_estimators=100, bias_correction=False)
     scored = new.rf.predict_interval(forest, conf_level=0.9).rf.predict_quantiles(
         forest, train, [0.503, 0.107]
     )

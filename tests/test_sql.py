@@ -181,9 +181,8 @@ def test_duckdb_types(lossless):
             "FROM (SELECT range::INT % 2 AS i FROM range(60))"
         )
         con.execute("CALL rf_fit('m', 't', 'y', n_estimators := 4)")
-        assert con.sql("SELECT bool_and(estimate = y) FROM rf_predict('m', 't')").fetchall()[0][
-            0
-        ], value
+        worst = con.sql("SELECT max(abs(estimate - y)) FROM rf_predict('m', 't')").fetchall()
+        assert worst[0][0] < 1e-9, value
 
 
 def test_a_scalar_takes_its_forest_from_each_row(con, train, new):
@@ -314,22 +313,22 @@ def portable(name, forest, tmp_path, rows=None):
     return con.sql(files("polars_rfvar.sql").joinpath(name).read_text()).pl()
 
 
-@pytest.mark.parametrize("options", [{}, {"honest": True}, {"bias_correction": True}])
-def test_the_portable_query_predicts_with_duckdb_alone(train, new, tmp_path, options):
-    forest, rows = (
-        train.rf.fit("y", n_estimators=10, **options),
-        new.with_columns(pl.col("x2").replace(new["x2"][0], float("nan"))),
+@pytest.mark.parametrize("y", [pl.col("y"), pl.col("y").clip(-1, 2), pl.col("y") > 0], ids=str)
+@pytest.mark.parametrize("options", [{}, {"honest": True}, {"bias_correction": False}])
+def test_the_portable_query_predicts_with_duckdb_alone(train, new, tmp_path, options, y):
+    forest = train.with_columns(y).rf.fit("y", n_estimators=10, **options)
+    rows = new[:40].with_columns(
+        pl.col("x0").replace(new["x0"][:3], [float("nan")]),
+        pl.when(pl.int_range(40) % 9 > 0).then("colour"),
     )
-    assert_allclose(
-        portable("portable_predict.sql", forest, tmp_path, rows)["estimate"],
-        rows.rf.predict(forest)["estimate"],
-    )
+    found = portable("portable_predict.sql", forest, tmp_path, rows)["estimate"]
+    assert_allclose(found, rows.rf.predict(forest)[:, -1], atol=1e-12)
     with pytest.raises(duckdb.Error, match="lacks the column x0"):
         portable("portable_predict.sql", forest, tmp_path, rows.drop("x0"))
 
 
 def test_the_portable_query_counts_splits(forest, tmp_path):
-    expected = pl.DataFrame(forest.nodes)["feature"].drop_nulls().value_counts()
+    expected = pl.DataFrame(forest.nodes).filter(stage=0)["feature"].drop_nulls().value_counts()
     assert dict(portable("portable_split_counts.sql", forest, tmp_path)[:, :2].iter_rows()) == dict(
         expected.iter_rows()
     )

@@ -28,7 +28,10 @@ METHODS = [
 @pytest.mark.parametrize("n_rows", [40, 150])  # fewer rows than trees, and more
 @pytest.mark.parametrize(("method", "options", "formula"), METHODS)
 def test_uncalibrated_methods_are_the_published_formulas(method, options, formula, n_rows):
-    forest, points = numeric(n_rows).rf.fit("y", n_estimators=80, **options), numeric(8, seed=1)
+    forest, points = (
+        numeric(n_rows).rf.fit("y", n_estimators=80, bias_correction=False, **options),
+        numeric(8, seed=1),
+    )
     counts = reference.inbag_counts(forest, n_rows)
     expected = np.array([formula(t, counts) for t in reference.leaf_field(forest, points).T])
     scored = points.rf.predict_se(forest, method=method, calibrate=False)
@@ -40,7 +43,10 @@ def test_uncalibrated_methods_are_the_published_formulas(method, options, formul
 @pytest.mark.parametrize(("method", "options", "formula"), METHODS)
 def test_methods_apply_to_each_class(method, options, formula):
     rows, _ = as_task(numeric(100), "three classes")
-    forest, points = rows.rf.fit("y", n_estimators=80, min_samples_leaf=10, **options), rows.head(4)
+    forest, points = (
+        rows.rf.fit("y", n_estimators=80, min_samples_leaf=10, bias_correction=False, **options),
+        rows.head(4),
+    )
     shares = [
         [sum(c["share"] for c in leaf["classes"] if c["label"] == "class 1") for leaf in tree]
         for tree in reference.leaves_reached(forest, points)
@@ -62,7 +68,7 @@ def test_the_jackknife_leaves_out_whole_clusters():
 @pytest.mark.parametrize("aggregate", ["mean", "kerf"])
 def test_weighted_trees_are_linearised(train, new, aggregate):
     forest = train.with_columns(w=pl.col("x2").exp()).rf.fit(
-        "y", weights="w", min_samples_leaf=4, n_estimators=40
+        "y", weights="w", min_samples_leaf=4, n_estimators=40, bias_correction=False
     )
     t, weight, size = (
         reference.leaf_field(forest, new[:6], name) for name in ("value", "weight", "size")
@@ -76,7 +82,7 @@ def test_weighted_trees_are_linearised(train, new, aggregate):
 
 
 def test_out_of_bag_results_use_only_trees_that_missed_the_row(train):
-    forest = train.rf.fit("y", n_estimators=6)
+    forest = train.rf.fit("y", n_estimators=6, bias_correction=False)
     t = np.ma.array(
         reference.leaf_field(forest, train), mask=reference.inbag_counts(forest, 400) > 0
     )
@@ -88,7 +94,9 @@ def test_out_of_bag_results_use_only_trees_that_missed_the_row(train):
 def simulate(score, draw=lambda seed: numeric(300, seed), n_sets=50, **options):
     """Return the coverage of the mean estimate, and the mean standard error over the true one."""
     results = [
-        score(rfv.fit(draw(seed), "y", n_estimators=300, seed=seed, **options))
+        score(
+            rfv.fit(draw(seed), "y", n_estimators=300, seed=seed, bias_correction=False, **options)
+        )
         for seed in range(n_sets)
     ]
     estimate, error, low, high = (
@@ -136,25 +144,12 @@ def test_averages_and_contrasts_cover():
     assert 0.91 < simulate(lambda forest: moved.rf.contrast(forest, POINTS))[0] < 0.98
 
 
-def test_bias_correction_moves_estimates_to_the_truth():
-    rows, truth = numeric(500, n_features=10), (2 * POINTS["x0"] + POINTS["x1"]).to_numpy()
-    points = numeric(120, seed=5, n_features=10).with_columns(POINTS["x0", "x1"])
-    plain, corrected = (
-        points.rf.predict_se(rows.rf.fit("y", max_features=2, bias_correction=on))
-        for on in (False, True)
-    )
-    assert (corrected["estimate"] - truth).abs().mean() < 0.7 * (
-        plain["estimate"] - truth
-    ).abs().mean()
-    assert ((corrected["conf_low"] < truth) & (corrected["conf_high"] > truth)).mean() > 0.85
-
-
 def test_prediction_intervals_hold_new_outcomes_and_follow_the_noise():
     rows = numeric(8000).select(
         "x0", "x1", y=pl.col("x0") + pl.col("x2") * (1 + 3 * (pl.col("x1") > 0))
     )
     scored = rows[2000:].rf.predict_interval(
-        rows[:2000].rf.fit("y", n_estimators=200), conf_level=0.9
+        rows[:2000].rf.fit("y", n_estimators=200, bias_correction=False), conf_level=0.9
     )
     by_noise = (
         scored.group_by(pl.col("x1") > 0)
@@ -170,7 +165,8 @@ def test_prediction_intervals_hold_new_outcomes_and_follow_the_noise():
 
 def test_the_summary_says_how_many_trees_would_settle_the_errors():
     reports = pl.concat(
-        numeric(300).rf.fit("y", n_estimators=n).summary() for n in (2, 29, 200, 2000)
+        numeric(300).rf.fit("y", n_estimators=n, bias_correction=False).summary()
+        for n in (2, 29, 200, 2000)
     )
     assert reports["std_error_noise"].is_sorted(descending=True)
     assert reports["enough_trees"].to_list() == [False, False, False, True]

@@ -197,7 +197,7 @@ def test_other_tables_are_refused(train, forest, small, tmp_path):
         rfv.load(tmp_path / "data.parquet")
     with pytest.raises(ValueError, match="several forests"):
         rfv.Forest.from_arrow(pa.concat_tables([forest.to_arrow(), small.to_arrow()]))
-    with pytest.raises(ValueError, match="100 different trees"):
+    with pytest.raises(ValueError, match=f"{len(forest.to_arrow())} different trees"):
         rfv.Forest.from_arrow(forest.to_arrow()[:-1])
 
 

@@ -39,7 +39,13 @@ def test_a_small_node_gets_the_best_split(criterion, seed, n, width, least, weig
     rows = pl.DataFrame(x, orient="row").fill_nan(None).with_columns(y=y, w=weight)
     task = "regression" if criterion == "squared_error" else "classification"
     forest = rows.rf.fit(
-        "y", task=task, criterion=criterion, weights="w", min_samples_leaf=least, **STUMP
+        "y",
+        task=task,
+        criterion=criterion,
+        weights="w",
+        min_samples_leaf=least,
+        bias_correction=False,
+        **STUMP,
     )
     best = reference.best_fall(x, y, weight, criterion, least)
     if best is None:
@@ -61,7 +67,7 @@ def test_a_large_node_gets_nearly_the_best_split(criterion, n):
         rows = rows.with_columns(
             pl.format("c{}", pl.col("y").floor().clip(-2, 2).cast(int)).alias("y")
         )
-    forest = rows.rf.fit("y", criterion=criterion, weights="w", **STUMP)
+    forest = rows.rf.fit("y", criterion=criterion, weights="w", bias_correction=False, **STUMP)
     y, weight = rows["y"].to_physical().rank("dense").to_numpy(), rows["w"].to_numpy()
     y = rows["y"].to_numpy() if criterion == "squared_error" else y
     best = reference.best_fall(rows[:, :2].to_numpy(), y, weight, criterion, 1)
@@ -76,7 +82,7 @@ def test_a_category_gets_the_best_set_of_levels(seed, n):
     rows = pl.DataFrame({"x": np.array(list("abcde"))[level], "y": y})
     subsets = (s for size in (1, 2) for s in itertools.combinations(range(5), size))
     best = max(reference.fall(y, np.ones(n), np.isin(level, s), "squared_error") for s in subsets)
-    left = goes_left(rows.rf.fit("y", **STUMP), rows)
+    left = goes_left(rows.rf.fit("y", bias_correction=False, **STUMP), rows)
     assert_allclose(reference.fall(y, np.ones(n), left, "squared_error"), best)
 
 
@@ -93,7 +99,7 @@ def test_a_category_gets_the_best_set_of_levels(seed, n):
 def test_leaves_hold_the_mean_of_the_rows_that_reach_them(options):
     many = pl.format("level {}", pl.int_range(pl.len()) % 400)  # large enough for hashed sets
     rows = mixed(1600).with_columns(many=many, y=pl.col("y") + 9 * (many.hash() % 3))
-    forest = rows.rf.fit("y", n_estimators=4, **options)
+    forest = rows.rf.fit("y", n_estimators=4, bias_correction=False, **options)
     nodes, values, sizes = (
         reference.leaf_field(forest, rows, name) for name in ("node", "value", "size")
     )
@@ -116,7 +122,9 @@ def test_a_full_tree_separates_every_row_even_in_a_long_tail():
 
 
 def test_min_samples_split_stops_small_nodes(train):
-    nodes = pl.DataFrame(train.rf.fit("y", n_estimators=3, min_samples_split=30).nodes)
+    nodes = pl.DataFrame(
+        train.rf.fit("y", n_estimators=3, min_samples_split=30, bias_correction=False).nodes
+    )
     sizes = nodes.select("tree", "size", left="node", right="node")
     twigs = nodes.join(sizes, on=["tree", "left"], suffix="_l").join(
         sizes, on=["tree", "right"], suffix="_r"
@@ -130,7 +138,8 @@ def test_an_identifier_does_not_wreck_accuracy(classify):
     with_id = rows.with_columns(id=pl.format("customer {}", pl.int_range(pl.len())))
     measure = "brier_score" if classify else "mse"
     plain, burdened = (
-        r.rf.fit("y", n_estimators=100).summary()[measure][0] for r in (rows, with_id)
+        r.rf.fit("y", n_estimators=100, bias_correction=False).summary()[measure][0]
+        for r in (rows, with_id)
     )
     assert burdened < 1.05 * plain
 
@@ -141,12 +150,14 @@ def test_thousands_of_levels_are_learned():
     rows = numeric(30_000).select(
         "x0", shop=pl.format("shop {}", pl.Series(level)), y=pl.col("x2") + 3 * effects[level]
     )
-    assert rows.rf.fit("y", n_estimators=30).summary()["r_squared"][0] > 0.85
+    assert rows.rf.fit("y", n_estimators=30, bias_correction=False).summary()["r_squared"][0] > 0.85
 
 
 @pytest.mark.parametrize("size", [2, 4])
 def test_matched_groups_are_disjoint(train, size):
-    counts = reference.inbag_counts(train.rf.fit("y", n_estimators=40, group_size=size), 400)
+    counts = reference.inbag_counts(
+        train.rf.fit("y", n_estimators=40, group_size=size, bias_correction=False), 400
+    )
     assert counts.reshape(-1, size, 400).sum(axis=1).max() == 1
     assert set(counts.sum(axis=1)) == {360 // size}
 
@@ -170,7 +181,8 @@ def test_little_bags_share_a_half_and_anchored_trees_a_row(train):
 def test_clusters_are_drawn_whole(train, sampling):
     rows = train.with_columns(g=pl.int_range(400) // 8)
     counts = reference.inbag_counts(
-        rows.rf.fit("y", cluster="g", sampling=sampling, n_estimators=20), 400
+        rows.rf.fit("y", cluster="g", sampling=sampling, n_estimators=20, bias_correction=False),
+        400,
     )
     assert not counts.reshape(20, 50, 8).std(axis=2).any()
 
@@ -198,9 +210,11 @@ def test_a_weight_counts_even_in_leaves_of_one_row():
     )
     grid = pl.DataFrame({"x": np.linspace(0, 1, 500)})
     plain, weighted = (
-        grid.rf.predict(rows.rf.fit("y", "x", weights=w, n_estimators=100, min_samples_leaf=1))[
-            "estimate"
-        ]
+        grid.rf.predict(
+            rows.rf.fit(
+                "y", "x", weights=w, n_estimators=100, min_samples_leaf=1, bias_correction=False
+            )
+        )["estimate"]
         for w in (None, "w")
     )
     assert abs(plain.mean() - 0.5) < 0.05 and weighted.mean() > 0.7
@@ -210,11 +224,17 @@ def test_only_ratios_of_weights_matter_and_zero_leaves_a_row_out(train, new):
     rows = train.with_columns(w=1.0 + pl.int_range(400) % 3)
     padded = pl.concat([rows.with_columns(pl.col("w") * 0.7), new.with_columns(w=0.0)])
     first, second = (
-        new.rf.predict_se(r.rf.fit("y", weights="w", n_estimators=30)) for r in (rows, padded)
+        new.rf.predict_se(r.rf.fit("y", weights="w", n_estimators=30, bias_correction=False))
+        for r in (rows, padded)
     )
     assert first.equals(second)
 
 
 def test_heavy_rows_are_still_left_out_of_some_bags(train):
     rows = train.with_columns(w=pl.when(pl.int_range(400) < 10).then(1000).otherwise(1))
-    assert rows.rf.fit("y", weights="w", n_estimators=50).summary()["n_never_oob"][0] == 0
+    assert (
+        rows.rf.fit("y", weights="w", n_estimators=50, bias_correction=False).summary()[
+            "n_never_oob"
+        ][0]
+        == 0
+    )

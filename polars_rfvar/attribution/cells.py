@@ -56,6 +56,7 @@ def conditioning_cells(
         criterion="squared_error",
         sampling="subsample",
         max_samples=0.5,
+        bias_correction=False,
         seed=seed,
     )
     response = task.response(data)[:, 0]

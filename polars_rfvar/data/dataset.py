@@ -76,6 +76,11 @@ class Dataset:
         digest.update(self.grid.thresholds.view(np.uint64).sum().tobytes())
         return digest.hexdigest()
 
+    def variance_of_mean(self, residuals: Floats) -> float:
+        terms = np.nan_to_num(residuals) * self.row_weights / self.row_weights.sum()
+        totals = terms if self.clusters is None else np.bincount(self.clusters, terms)
+        return float((totals**2).sum())
+
     def by_row(self, by_unit: Counts) -> Counts:
         """Spread a (trees, units) matrix over the rows."""
         return by_unit if self.clusters is None else np.take(by_unit, self.clusters, axis=1)

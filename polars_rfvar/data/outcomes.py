@@ -25,6 +25,18 @@ def read_numbers(rows: pl.DataFrame, name: str, task: str) -> Floats:
     return values
 
 
+def plain_bounds(values: Floats) -> tuple[float | None, float | None]:
+    """Return the floor and the ceiling that an outcome plainly has.
+
+    An end at which rows pile up is one. So is 0, if no value is beyond it, and 1 for shares.
+    """
+    low, high, piled = float(values.min()), float(values.max()), max(10, len(values) / 20)
+    floor = 0.0 if low >= 0 else None
+    ceiling = 0.0 if high <= 0 else 1.0 if low >= 0 and 0.9 < high <= 1 else None
+    at_low, at_high = (values == low).sum() >= piled, (values == high).sum() >= piled
+    return low if at_low else floor, high if at_high else ceiling
+
+
 def centre_and_unit(values: Floats) -> tuple[float, float]:
     """Return a median, and a power of two that no value is further from it than."""
     centre = float(np.partition(values, len(values) // 2)[len(values) // 2])

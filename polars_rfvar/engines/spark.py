@@ -64,6 +64,9 @@ def _broadcast(frame: DataFrame, forest: Any) -> Any:
 
 def _portable(column: pl.Series) -> pa.Array:
     """Spark has no unsigned integers, and no categories."""
+    if column.dtype == pl.List:
+        lists = column.rechunk().to_arrow()
+        return pa.ListArray.from_arrays(lists.offsets, _portable(pl.Series(lists.values)))
     if column.dtype.is_unsigned_integer():
         column = column.cast(pl.Int64)
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)

@@ -1,4 +1,4 @@
-"""Fit a model: read the rows, grow each stage, measure them out of bag, and calibrate."""
+"""Fit a model: read the rows, grow and calibrate the plain trees, and correct them."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,9 +8,9 @@ import numpy as np
 
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset, count_units
-from polars_rfvar.data.reader import FeatureChoice
+from polars_rfvar.data.reader import FeatureChoice, FeatureReader
+from polars_rfvar.fitting.correcting import correct, distinct_halves
 from polars_rfvar.fitting.rows import RoleOptions, code_training_rows
-from polars_rfvar.fitting.stages import later_stages
 from polars_rfvar.inference.calibration import calibrate
 from polars_rfvar.inference.out_of_bag import out_of_bag_estimates
 from polars_rfvar.model.growing import grow, tree_runs
@@ -39,14 +39,24 @@ def fit_model(
     task, data = code_training_rows(roles, rows, settings.n_steps, workers)
     rows.warn_of_missing()
     counts = {"n_rows": n_rows, "n_missing_target": rows.n_missing}
-    del rows  # a lazy or filtered frame's copy is not needed while the trees grow
+    columns = FeatureReader(roles.features).read(rows.frame) if settings.bias_correction else []
+    halves = distinct_halves(columns, roles.n_codes[: len(columns)])
+    del rows, columns  # a lazy or filtered frame's copy is not needed while the trees grow
     model = _train(replace(roles, task=task), data, settings, workers)
-    grid = drop_unused_thresholds(model.stages, model.grid)
-    return replace(model, grid=grid, report=counts | model.report)
+    report = counts | model.report
+    if settings.bias_correction:
+        small = replace(settings, min_samples_leaf=options.min_samples_leaf or 1)
+        model, estimate = correct(model, data, halves, small, workers)
+        report |= {"n_never_oob": 0} | task.measures(data, model.within_bounds(estimate))
+    grid = drop_unused_thresholds(model.stages + model.committees, model.grid)
+    return replace(model, grid=grid, report=report)
 
 
 def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
-    model, estimate = _grow_stages(roles, data, settings, workers)
+    task, (trees, samples) = roles.task, grow(roles.task, data, settings, workers)
+    header = roles, settings, data.fingerprint(task.labels), data.sketches
+    model = Model(*header, (), {}, data.grid, (trees,), samples, data.positions, data.clusters)
+    estimate = out_of_bag_estimates(model, data, workers, task.estimand)
     report = {
         "n_clusters": None if data.clusters is None else data.n_units,
         "n_never_oob": int(np.isnan(estimate[:, 0]).sum()),
@@ -64,22 +74,8 @@ def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) ->
     return replace(model, calibration=calibration, report=report | settledness)
 
 
-def _grow_stages(
-    roles: Roles, data: Dataset, settings: Settings, workers: Workers
-) -> tuple[Model, Floats]:
-    """Return the bare model, and its out-of-bag estimates."""
-    task, (trees, samples) = roles.task, grow(roles.task, data, settings, workers)
-    header = roles, settings, data.fingerprint(task.labels), data.sketches
-    model = Model(*header, (), {}, data.grid, (trees,), samples, data.positions, data.clusters)
-    estimate = out_of_bag_estimates(model, data, workers, task.estimand)
-    for stage in later_stages(settings):
-        model = replace(model, stages=(*model.stages, stage(model, data, estimate, workers)))
-        estimate = out_of_bag_estimates(model, data, workers, task.estimand)
-    return model, estimate
-
-
 def _with_noise(model: Model, data: Dataset, residuals: Floats, workers: Workers) -> Model:
-    """Store in each leaf of the first stage the mean absolute out-of-bag residual of its rows."""
+    """Store in each leaf the mean absolute out-of-bag residual of its rows."""
     trees, errors = model.stages[0], np.ascontiguousarray(np.abs(residuals).T)
     for column, known in zip(errors, ~np.isnan(errors), strict=True):
         column[~known] = column[known].mean() if known.any() else 0
@@ -93,7 +89,7 @@ def _with_noise(model: Model, data: Dataset, residuals: Floats, workers: Workers
 
     list(workers.map(fill, tree_runs(data, model.settings, workers), "Local errors"))
     first = replace(trees, leaves=Leaves(trees.leaves, noise=noise.ravel()))
-    return replace(model, stages=(first, *model.stages[1:]))
+    return replace(model, stages=(first,))
 
 
 def _calibrated_by_a_stand_in(model: Model, data: Dataset, workers: Workers) -> Model:

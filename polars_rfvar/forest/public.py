@@ -74,7 +74,7 @@ class Forest:
 
     def summary(self) -> pl.DataFrame:
         """One row: the settings, the out-of-bag error, and how settled the standard errors are."""
-        settings, task = self._model.settings, self._model.task
+        settings, task, correction = self._model.settings, self._model.task, self._model.correction
         facts = {
             "task": task.name,
             "target": ", ".join(checks.as_list(task.target)),
@@ -86,6 +86,7 @@ class Forest:
             "min_samples_leaf": settings.min_samples_leaf,
             "max_depth": settings.max_depth,
             **task.facts,
+            **({"correction": correction.description} if correction else {}),
             **self._model.report,
         }
         undefined = {name: _DTYPES.get(name, pl.Float64) for name in facts if facts[name] is None}
@@ -151,7 +152,9 @@ class GroupedForests(Mapping[Any, Forest]):
 
     def summary(self) -> pl.DataFrame:
         """A row for each group."""
-        return self._keys.hstack(pl.concat(forest.summary() for forest in self._forests))
+        return self._keys.hstack(
+            pl.concat((forest.summary() for forest in self._forests), how="diagonal")
+        )
 
     def to_arrow(self) -> pa.Table:
         """Every forest's table, with its key in a struct column `group`."""

@@ -30,6 +30,7 @@ NODES: dict[str, Any] = {
     "classes": pl.List(pl.Struct({"label": pl.String, "share": pl.Float64})),
     "curve": pl.List(pl.Struct({"time": pl.Float64, "survival": pl.Float64})),
 }
+SEVERAL_VALUES: dict[str, Any] = {"values": pl.List(pl.Float64)}
 INBAG = pl.Schema({"tree": pl.Int32, "row": pl.Int32, "count": pl.Int32, "fills_leaf": pl.Boolean})
 
 
@@ -58,21 +59,40 @@ def _splits(model: Model, columns: NamedArrays, n_splits: np.ndarray) -> pl.Data
     )
 
 
-def _leaves(task: Task, leaves: Leaves, n_splits: np.ndarray) -> pl.DataFrame:
+def _terms(leaves: Leaves) -> dict[str, pl.Series]:
+    """A committee's leaf holds a term of each output's sum."""
+    values, width = pl.Series(leaves["value"]), len(leaves["value"]) // len(leaves["size"])
+    return (
+        {"values": as_lists(np.full(len(leaves["size"]), width), values)}
+        if width > 1
+        else {"value": values}
+    )
+
+
+def _leaves(task: Task, leaves: Leaves, n_splits: np.ndarray, is_plain: bool) -> pl.DataFrame:
     weight = leaves["weight"] if len(leaves["weight"]) else np.ones(len(leaves["size"]))
-    frame = pl.DataFrame(_numbered(n_splits + 1, n_splits) | task.describe_leaves(leaves))
+    described = task.describe_leaves(leaves) if is_plain else _terms(leaves)
+    frame = pl.DataFrame(_numbered(n_splits + 1, n_splits) | described)
     frame = frame.with_columns(size=leaves["size"], weight=weight, is_leaf=True)
+    if not is_plain:
+        return frame
     values = [name for name in frame.columns if name == "value" or name in task.node_schema]
     return frame.with_columns(pl.when(pl.col("size") > 0).then(name) for name in values)
 
 
+def node_schema(model: Model) -> dict[str, Any]:
+    wide = model.correction and model.task.estimand.width > 1
+    return NODES | model.task.node_schema | (SEVERAL_VALUES if wide else {})
+
+
 def nodes(model: Model) -> pl.DataFrame:
-    schema = NODES | model.task.node_schema
+    schema = node_schema(model)
     parts = [pl.DataFrame(schema=schema)]
-    for stage, trees in enumerate(model.stages):
+    for index, (trees, stages, numbers) in enumerate(model.numbered()):
         columns, n_splits = flatten(trees, model.grid), np.diff(trees.leaf_starts) - 1
-        for part in _splits(model, columns, n_splits), _leaves(model.task, trees.leaves, n_splits):
-            part = part.with_columns(stage=stage)
+        leaves = _leaves(model.task, trees.leaves, n_splits, index < len(model.stages))
+        for part in _splits(model, columns, n_splits), leaves:
+            part = part.with_columns(stage=stages[part["tree"]], tree=numbers[part["tree"]])
             parts.append(part.cast({name: schema[name] for name in part.columns}))
     return pl.concat(parts, how="diagonal").sort("stage", "tree", "node")
 

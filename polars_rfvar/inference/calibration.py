@@ -57,19 +57,16 @@ def _stable(value: float) -> float:
     return float(np.float32(value))
 
 
-def _residual_table(errors: Floats, weights: Floats) -> tuple[float, ...]:
-    order, count = np.argsort(errors), min(len(errors), _MOST_RESIDUALS)
+def residual_table(
+    errors: Floats, weights: Floats, most: int = _MOST_RESIDUALS
+) -> tuple[float, ...]:
+    """Return ascending values that are equally likely."""
+    order, count = np.argsort(errors), min(len(errors), most, _MOST_RESIDUALS)
     if not count:
         return ()
     cumulative = np.cumsum(weights[order])
     wanted = np.arange(1, count + 1) / (count + 1) * cumulative[-1]
     return tuple(errors[order][np.searchsorted(cumulative, wanted)].astype(np.float32).tolist())
-
-
-def _variance_of_mean(data: Dataset, residuals: Floats) -> float:
-    terms = np.nan_to_num(residuals) * data.row_weights / data.row_weights.sum()
-    totals = terms if data.clusters is None else np.bincount(data.clusters, terms)
-    return float((totals**2).sum())
 
 
 def _measure(estimator: Estimator, data: Dataset, rows: np.ndarray, workers: Workers) -> Floats:
@@ -97,7 +94,7 @@ def _scaled_residuals(
     if not seen.any():
         return 0.0, ()
     floor = _stable(max(constants.NOISE_FLOOR * noise[seen].mean(), 1e-30))
-    return floor, _residual_table(residuals[seen] / (noise[seen] + floor), weights[seen])
+    return floor, residual_table(residuals[seen] / (noise[seen] + floor), weights[seen])
 
 
 def _pool(
@@ -110,9 +107,9 @@ def _pool(
     ratio, to_shape, error = _ratios(columns[:4, known], leaf_size)
     shared, floor, table = 1 / (1 + ratio * data.n_units), 0.0, tuple[float, ...]()
     if residuals is not None and known.any():
-        shared = _variance_of_mean(data, residuals) / (ratio * v[known].mean())
+        shared = data.variance_of_mean(residuals) / (ratio * v[known].mean())
         shared = min(shared, constants.MOST_SHARED)
-    if residuals is not None and "predict_interval" in model.task.offers:
+    if residuals is not None and "predict_quantiles" in model.task.offers:
         floor, table = _scaled_residuals(residuals[rows], noise, data.row_weights[rows])
     return Pool(ratio, to_shape, _stable(shared), floor, table), error if v.any() else 0.0
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar.arrays import Floats
+from polars_rfvar.correction.errors import TruthEstimator
 from polars_rfvar.inference.intervals import (
     FOUR_COLUMNS,
     as_series,
@@ -22,8 +23,8 @@ def schema_of(estimand: Estimand, stems: Iterable[str]) -> Schema:
     return floats(stem + shown.suffix for shown in estimand.shown for stem in stems)
 
 
-def _bounds(estimand: Estimand, difference: bool) -> tuple[float, float]:
-    low, high = estimand.bounds
+def _bounds(estimand: Estimand, shown: Shown, difference: bool) -> tuple[float, float]:
+    low, high = estimand.own_bounds[shown.output] if estimand.own_bounds else estimand.bounds
     return (low - high, high - low) if difference else (low, high)
 
 
@@ -31,8 +32,8 @@ def in_units(
     estimand: Estimand, measures: Floats, difference: bool = False
 ) -> Iterator[tuple[Shown, int, Floats]]:
     """Yield each shown output, its place in `measures` (..., outputs), and its values there."""
-    bounds = _bounds(estimand, difference)
     for shown in estimand.shown:
+        bounds = _bounds(estimand, shown, difference)
         place = shown.output if len(estimand.kept) > 1 else 0
         origin = 0 if difference else estimand.centres[shown.output]
         values = measures[..., place] * estimand.units[shown.output] + origin
@@ -44,7 +45,7 @@ def in_units(
 class Intervals:
     """The four columns or, for an estimator that is not calibrated, five."""
 
-    estimator: Estimator
+    estimator: Estimator | TruthEstimator
     conf_level: float
 
     @property
@@ -54,13 +55,14 @@ class Intervals:
     def columns(self, measures: Floats, difference: bool = False) -> list[pl.Series]:
         """`measures` is the estimates and the variances, as (2, rows, outputs)."""
         estimand, calibrated = self.estimator.estimand, self.estimator.calibrate
-        bounds, columns = _bounds(estimand, difference), dict[str, Floats]()
+        columns: dict[str, Floats] = {}
         for shown, place, estimate in in_units(estimand, measures[0], difference):
             variance, unit = measures[1, :, place], estimand.units[shown.output]
             std_error = np.sqrt(np.where(variance < 0, np.nan, variance)) * unit
             if estimand.is_probability and calibrated and not difference:
                 found = probability_interval(estimate, std_error, self.conf_level)
             else:
+                bounds = _bounds(estimand, shown, difference)
                 found = normal_interval(estimate, std_error, self.conf_level, bounds)
             found |= {} if calibrated else {"variance": variance * unit**2}
             columns |= {stem + shown.suffix: values for stem, values in found.items()}

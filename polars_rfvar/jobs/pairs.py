@@ -1,7 +1,6 @@
 """The jobs that look up the rows which share a row's leaves."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,13 +10,15 @@ from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data import frames
 from polars_rfvar.data.features import kind_of, values_of
 from polars_rfvar.data.grid import FeatureValues
-from polars_rfvar.errors import InputError, InputTypeError
+from polars_rfvar.errors import InputTypeError
 from polars_rfvar.fitting.rows import require_training_rows
 from polars_rfvar.inference.intervals import as_series
+from polars_rfvar.inference.out_of_bag import require_out_of_bag
 from polars_rfvar.jobs.columns import schema_of
 from polars_rfvar.jobs.scoring import Scoring
 from polars_rfvar.jobs.shapes import QUOTED, ListJob, Reference, RowJob
 from polars_rfvar.kernels.leaves.pairs import Pairs
+from polars_rfvar.kernels.routing.route import SKIPPED
 from polars_rfvar.neighbors.leaf_index import LeafIndex, index_rows, index_training
 
 
@@ -117,18 +118,20 @@ class ForestWeights(Pairing):
 
 
 class Quantiles(RowJob):
-    def __init__(self, scoring: Scoring, quantiles: Any) -> None:
-        scoring.model.task.require("predict_quantiles", "Use predict.")
-        levels = list(quantiles) if isinstance(quantiles, Iterable) else [quantiles]
-        if not levels or not all(checks.is_number(level) and 0 <= level <= 1 for level in levels):
-            raise InputError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
-        asked = list(dict.fromkeys(map(float, levels)))
-        self.levels, self.places = np.unique(asked, return_inverse=True)
+    """Quantiles of the training targets under each row's forest weights (Meinshausen)."""
+
+    def __init__(self, scoring: Scoring, levels: dict[str, float]) -> None:
+        self.levels, self.places = np.unique(list(levels.values()), return_inverse=True)
         self.scoring, self.inputs = scoring, scoring.model.roles.feature_names
-        self.reference = Reference("train", scoring.model.roles.names)
-        self.schema = schema_of(
-            scoring.estimand, [f"quantile_{checks.number_text(q)}" for q in asked]
-        )
+        self.schema = schema_of(scoring.estimand, levels)
+
+    def _units(self, train: pl.DataFrame) -> np.ndarray:
+        """Return each row's unit in training, or -1 if it was left out."""
+        model, units = self.scoring.model, np.full(train.height, -1)
+        require_out_of_bag(model, "oob=True")
+        _, data = require_training_rows(model, train, "oob=True", self.scoring.workers)
+        units[data.positions] = np.arange(data.n_rows) if data.clusters is None else data.clusters
+        return units
 
     def learn(self, reference: pl.DataFrame) -> list[LeafIndex]:
         indexes = enumerate(_training_indexes(self.scoring, reference))
@@ -136,9 +139,13 @@ class Quantiles(RowJob):
 
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
         scoring, columns = self.scoring, self.scoring.reader.read(batch)
+        units = self._units(batch) if self.needs_all_rows else None
 
         def quantiles(rows: slice) -> Floats:
             leaves = _leaves(scoring, columns, rows)
+            if units is not None:
+                drawn = scoring.model.samples.left_out(np.maximum(units[rows], 0)) == 0
+                leaves[(drawn & (units[rows] >= 0)).T] = SKIPPED
             return np.hstack(
                 [i.quantiles(leaves, self.levels)[:, self.places] for i in self.learnt]
             )

@@ -1,23 +1,31 @@
 """Read a forest for a batch of rows, a block at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
 
-from polars_rfvar.arrays import Floats
+from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.correction import means, reading
+from polars_rfvar.correction.folds import deal
 from polars_rfvar.data.features import values_of
+from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.data.reader import FeatureReader
 from polars_rfvar.errors import InputError, InputTypeError
+from polars_rfvar.fitting.rows import require_training_rows
+from polars_rfvar.inference.out_of_bag import map_out_of_bag, require_out_of_bag
 from polars_rfvar.jobs.shapes import COMPUTED
+from polars_rfvar.model.correction import Correction, OutputErrors
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction, read_forest, row_blocks
 from polars_rfvar.parallel import SERIAL, Workers
 from polars_rfvar.tasks.estimand import Estimand
 
 Result = TypeVar("Result")
+_LEAST_CHANCE = 1e-9
 Block = Callable[[slice, Workers], Result]
 
 
@@ -36,13 +44,41 @@ class Scoring:
         """Return what predicts a block of the batch, with some features' values changed."""
         if changes:
             batch = pl.DataFrame(batch.to_dict() | changes)
-        model, columns = self.model, self.reader.read(batch)
+        return partial(self._predict, self.reader.read(batch))
 
-        def predict(rows: slice, workers: Workers) -> Prediction:
-            codes, kept = model.grid.encode(columns, rows), (self.keep_trees, self.with_noise)
-            return read_forest(model, codes, self.estimand, None, *kept, workers)
+    def _predict(self, columns: FeatureValues, rows: slice, workers: Workers) -> Prediction:
+        codes, kept = self.model.grid.encode(columns, rows), (self.keep_trees, self.with_noise)
+        return read_forest(self.model, codes, self.estimand, None, *kept, workers)
 
-        return predict
+    def measure_out_of_bag(
+        self, train: pl.DataFrame, measure: Callable[[Prediction], Floats]
+    ) -> Floats:
+        """Score the training frame, each row by the trees that did not draw it."""
+        require_out_of_bag(self.model, "oob=True")
+        _, data = require_training_rows(self.model, train, "oob=True", self.workers)
+        rows, keep = np.arange(data.n_rows), self.keep_trees or self.with_noise
+        parts = map_out_of_bag(self.model, data, rows, self.estimand, measure, self.workers, keep)
+        measures = np.empty((len(parts[0]), train.height, parts[0].shape[2]))
+        measures[:, data.positions] = np.concatenate(parts, axis=1)
+        unused = np.ones(train.height, bool)
+        unused[data.positions] = False
+        if unused.any():  # rows that training left out are out of every bag
+            measures[:, unused] = self.measure(unused.sum(), self.of(train.filter(unused)), measure)
+        return measures
+
+    @property
+    def shared(self) -> float:
+        """The correlation that every two rows' errors have, for the first output."""
+        return self.model.pools_of(self.estimand)[0].shared
+
+    @property
+    def n_layers(self) -> int:
+        """The length of a prediction's deviations."""
+        return self.model.settings.n_estimators
+
+    @property
+    def _cells_a_row(self) -> int:
+        return self.n_layers * (self.estimand.width if self.keep_trees else 1)
 
     def of_differences(self, batch: pl.DataFrame) -> Block[Prediction]:
         """The same for `contrast`, whose two sides are in the column `COMPUTED`."""
@@ -70,8 +106,7 @@ class Scoring:
 
     def map_blocks(self, n_rows: int, task: Block[Result]) -> Iterator[Result]:
         """Share out the blocks of rows or, if there is only one, its trees."""
-        cells = self.model.settings.n_estimators * (self.estimand.width if self.keep_trees else 1)
-        blocks = row_blocks(n_rows, cells, self.workers, split_small=False)
+        blocks = row_blocks(n_rows, self._cells_a_row, self.workers, split_small=False)
         if len(blocks) <= 1:
             return iter([task(slice(0, n_rows), self.workers)])
         return self.workers.map(lambda rows: task(rows, SERIAL), blocks, "Scoring")
@@ -82,3 +117,57 @@ class Scoring:
         """Join the blocks' measures, each (measures, rows, outputs)."""
         parts = self.map_blocks(n_rows, lambda *block: measure(predict(*block)))
         return np.concatenate(list(parts), axis=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrectedScoring(Scoring):
+    """Reads the committee in place of the plain trees."""
+
+    correction: Correction
+    for_means: bool = False
+
+    def of_means(self) -> Self:
+        """An adjusted chance may pass 0 or 1, so it gets a normal interval, cut short of them."""
+        estimand = self.estimand
+        if estimand.is_probability:
+            bounds = ((_LEAST_CHANCE, 1 - _LEAST_CHANCE),) * estimand.width
+            estimand = replace(estimand, is_probability=False, own_bounds=bounds)
+        return replace(self, estimand=estimand, for_means=True)
+
+    def _predict(
+        self, columns: FeatureValues, rows: slice, workers: Workers, own: Codes | None = None
+    ) -> Prediction:
+        model, codes = self.model, self.model.grid.encode(columns, rows)
+        found = reading.read_committee(model, codes, None if own is None else own[rows], workers)
+        if self.keep_trees or self.with_noise:
+            found = reading.with_novelty(model, found, columns, rows)
+        if self.for_means:
+            found = means.layered(model, found, columns, rows)
+        return found.only(self.estimand.kept)
+
+    def measure_out_of_bag(
+        self, train: pl.DataFrame, measure: Callable[[Prediction], Floats]
+    ) -> Floats:
+        model, own = self.model, np.full(train.height, -1, np.int32)
+        _, data = require_training_rows(model, train, "oob=True", self.workers)
+        by_class = model.task.link.is_probability
+        own[data.positions] = deal(data, self.correction.n_members, model.settings.seed, by_class)
+        predict = partial(self._predict, self.reader.read(train), own=own)
+        return self.measure(train.height, predict, measure)
+
+    @property
+    def shared(self) -> float:
+        return self.outputs[0].points.shared
+
+    @property
+    def outputs(self) -> list[OutputErrors]:
+        return [self.correction.outputs[output] for output in self.estimand.kept]
+
+    @property
+    def n_layers(self) -> int:
+        return len(self.correction.outputs[0].means.matrix)
+
+    @property
+    def _cells_a_row(self) -> int:
+        layers = self.n_layers if self.for_means else self.correction.n_members
+        return max(reading.CELLS_A_ROW, 2 * layers * self.estimand.width)

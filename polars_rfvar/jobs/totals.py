@@ -49,7 +49,7 @@ class Means(TotalJob):
 
     @property
     def totals_shape(self) -> tuple[int, ...]:
-        layers = averages.FIRST_TREE + self.scoring.model.settings.n_estimators
+        layers = averages.FIRST_TREE + self.scoring.n_layers
         return self.n_versions, layers, len(self.scoring.estimand.kept), N_PARTS
 
     def add_up(

@@ -23,7 +23,9 @@ _CELLS_A_RUN = 2**19
 _WORK_A_RUN = 2**22  # keeps a run short on wide tables, so that Ctrl-C is heard
 
 
-def _problem(task: Task, data: Dataset, response: Floats, settings: Settings) -> workspace.Problem:
+def problem_of(
+    data: Dataset, response: Floats, criterion: int, settings: Settings
+) -> workspace.Problem:
     return workspace.Problem(
         codes=data.padded_codes,
         n_features=data.codes.shape[1],
@@ -32,9 +34,10 @@ def _problem(task: Task, data: Dataset, response: Floats, settings: Settings) ->
         any_missing=data.any_missing,
         target=response,
         n_columns=response.shape[1],
+        target_stride=0,
         weight=data.weight,
         weighted=len(data.weight) > 0,
-        criterion=task.criteria[str(settings.criterion)],
+        criterion=criterion,
         splitter=get_args(Splitter).index(settings.splitter),
         n_splits=settings.n_steps or settings.n_splits or 1,
         max_features=settings.max_features,
@@ -44,11 +47,17 @@ def _problem(task: Task, data: Dataset, response: Floats, settings: Settings) ->
     )
 
 
-def _grow_splits(
-    problem: workspace.Problem, settings: Settings, counts: Counts, seed: int, first_tree: int
+def grow_splits(
+    problem: workspace.Problem,
+    counts: Counts,
+    seed: int,
+    first_tree: int,
+    scratch: workspace.Workspace | None = None,
 ) -> tuple[Trees, Codes]:
+    """Return a bare tree for each row of `counts`, and the leaves of the rows that it drew."""
     n_trees, n_draws = len(counts), int(counts.sum(axis=1, dtype=np.uint32).max())
-    n_leaves = n_trees * settings.most_leaves(n_draws)
+    blind, by_depth = problem.splitter >= workspace.CENTERED, 2 ** min(problem.max_depth, 62)
+    n_leaves = n_trees * (by_depth if blind else min(by_depth, n_draws // problem.min_leaf + 1))
     # A row is on the smaller side of at most log2(n) splits.
     n_members = n_trees * n_draws * n_draws.bit_length()
     growth = Growth(
@@ -58,7 +67,7 @@ def _grow_splits(
         leaf_starts=np.empty(n_trees + 1, np.int32),
         leaves=np.empty(counts.shape, np.int32),
     )
-    scratch = workspace.allocate(problem, n_draws)
+    scratch = scratch or workspace.allocate(problem, n_draws)
     n_words = grow_trees(problem, counts, seed, first_tree, scratch, growth)
     splits, sets = growth.splits[: growth.leaf_starts[-1] - n_trees], growth.sets[:n_words]
     return Trees(
@@ -76,16 +85,16 @@ def _fill_leaves(task: Task, data: Dataset, draws: Draws, may_be_empty: bool) ->
 
 
 def _grow_run(
-    task: Task, data: Dataset, response: Floats, settings: Settings, stage: int, trees: slice
+    task: Task, data: Dataset, response: Floats, settings: Settings, trees: slice
 ) -> tuple[Trees, Samples]:
-    """Grow a run of trees that begins a group. Every stage uses the same samples."""
+    """Grow a run of trees that begins a group."""
     samples = Samples.draw(settings, data.n_units, trees)
     filling = splitting = data.by_row(samples.filling())
     apart = settings.blind or settings.honest
     if apart:
         splitting = (data.by_row(samples.counts()) - filling) * np.uint8(not settings.blind)
-    problem, seed = _problem(task, data, response, settings), derive(settings.seed, "splits", stage)
-    bare, leaves = _grow_splits(problem, settings, splitting, seed, trees.start)
+    problem = problem_of(data, response, task.criteria[str(settings.criterion)], settings)
+    bare, leaves = grow_splits(problem, splitting, derive(settings.seed, "splits", 0), trees.start)
     if apart:
         leaves = bare.route(data.codes, wanted=filling)
     draws = Draws(filling, leaves, bare.leaf_starts)
@@ -99,11 +108,9 @@ def tree_runs(data: Dataset, settings: Settings, workers: Workers) -> list[slice
     return ranges(settings.n_estimators, most, workers.n_threads, settings.trees_a_group)
 
 
-def grow(
-    task: Task, data: Dataset, settings: Settings, workers: Workers, stage: int = 0
-) -> tuple[Trees, Samples]:
-    """Grow all the trees of one stage."""
-    grow_run = partial(_grow_run, task, data, task.response(data), settings, stage)
+def grow(task: Task, data: Dataset, settings: Settings, workers: Workers) -> tuple[Trees, Samples]:
+    """Grow the plain trees."""
+    grow_run = partial(_grow_run, task, data, task.response(data), settings)
     runs = workers.spread(grow_run, tree_runs(data, settings, workers), "Growing trees")
     parts, samples = map(list, zip(*runs, strict=True))
     return Trees.concatenate(parts, workers), Samples.concatenate(samples)

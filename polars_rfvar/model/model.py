@@ -1,13 +1,16 @@
 """What a fitted forest is made of."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta
 
-from polars_rfvar.arrays import Codes
+from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
+from polars_rfvar.model.correction import Correction
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.samples import Samples
 from polars_rfvar.model.settings import Settings
@@ -37,6 +40,7 @@ class Header:
     sketches: Sketches
     calibration: tuple[Pool, ...]  # empty if no tree leaves a row out
     report: dict[str, bool | int | float | None]  # the measured part of `summary()`
+    correction: Correction | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +48,40 @@ class Model(Header):
     """The facts and the arrays behind a `Forest`."""
 
     grid: Grid
-    stages: tuple[Trees, ...]  # their predictions add up
+    stages: tuple[Trees, ...]  # the plain trees. Version 1's `bias_correction` added a second
     samples: Samples  # the same for every stage
     positions: Codes  # where each training row was in its frame
     clusters: Codes | None
+    committees: tuple[Trees, ...] = ()  # the correction's: for the estimate, then for its noise
     cache: dict[Any, Any] = field(default_factory=dict)  # derived arrays; never saved
 
     @property
     def task(self) -> Task:
         return self.roles.task
+
+    def numbered(self) -> Iterator[tuple[Trees, Codes, Codes]]:
+        """Yield each set of trees, with each tree's stage and its number in that stage."""
+        first, n_members = 0, self.correction.n_members if self.correction else 0
+        for index, trees in enumerate(self.stages + self.committees):
+            size = trees.n_trees if index < len(self.stages) else n_members
+            stages, numbers = np.divmod(np.arange(trees.n_trees, dtype=np.int32), size)
+            yield trees, first + stages, numbers
+            first += trees.n_trees // size
+
+    def bounded(self, estimand: Estimand) -> Estimand:
+        """Give an estimand the bounds that the correction found."""
+        ends = [(e.floor, e.ceiling) for e in self.correction.outputs] if self.correction else []
+        low, high = estimand.bounds
+        return replace(
+            estimand,
+            own_bounds=tuple((low if a is None else a, high if b is None else b) for a, b in ends),
+        )
+
+    def within_bounds(self, estimate: Floats) -> Floats:
+        estimand = self.bounded(self.task.estimand)
+        return np.clip(
+            estimate, *(np.array(estimand.own_bounds).T - estimand.centres) / estimand.units
+        )
 
     def pools_of(self, estimand: Estimand) -> list[Pool]:
         return [self.calibration[estimand.pools[output]] for output in estimand.kept]

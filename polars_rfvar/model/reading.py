@@ -23,6 +23,16 @@ class Prediction:
     deviations: Floats  # (trees, rows, outputs), with mean 0 over trees; no trees unless kept
     usable: Counts | None = None  # (trees, rows); deviations are 0 where this is
     noise: Floats | None = None  # (rows, outputs): the out-of-bag error of nearby training rows
+    doubt: Floats | None = None  # (rows, outputs): the variance from unknown or novel values
+
+    def only(self, outputs: list[int]) -> "Prediction":
+        if len(outputs) == self.estimate.shape[1]:
+            return self
+        noise, doubt = (
+            None if part is None else part[:, outputs] for part in (self.noise, self.doubt)
+        )
+        deviations = self.deviations.take(outputs, axis=2)
+        return Prediction(self.estimate[:, outputs], deviations, self.usable, noise, doubt)
 
 
 def row_blocks(n_rows: int, cells_a_row: int, workers: Workers, split_small: bool) -> list[slice]:
@@ -88,7 +98,4 @@ def read_forest(
     if gradient is not None:  # a matrix product would make a row's last bits depend on its batch
         terms = (deviations[:, :, [s]] * gradient[:, s] for s in range(estimand.width))
         deviations = sum(terms, np.zeros(1))
-    if len(kept := estimand.kept) < estimate.shape[1]:
-        estimate, deviations = estimate[:, kept], deviations.take(kept, axis=2)
-        noise = None if noise is None else noise[:, kept]
-    return Prediction(estimate, deviations, usable, noise)
+    return Prediction(estimate, deviations, usable, noise).only(estimand.kept)

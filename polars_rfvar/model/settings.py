@@ -50,7 +50,12 @@ class ForestOptions(Options):
         None, "The trees in a matched, bagged or anchored group.", check=within(2, limits.TREES)
     )
     honest: bool = option(False, "Split with half of a tree's rows, and fill leaves with the rest.")
-    bias_correction: bool = option(False, "Add trees that are fitted to the out-of-bag residuals.")
+    bias_correction: bool | None = option(
+        None,
+        "Estimate by boosted stages that the fit tunes itself, with errors against the true value. "
+        "By default it is on, unless `sampling`, `splitter`, `honest` or `max_samples=0.5` asks "
+        "for a published forest. False is the plain forest.",
+    )
     seed: int = option(0, "It governs every sample, cut and shuffle.", check=SEEDS)
 
     def __post_init__(self) -> None:
@@ -85,6 +90,7 @@ class Settings(ForestOptions):
     max_features: Annotated[int, Meta(ge=1)]
     min_samples_leaf: int
     max_samples: Annotated[float, Meta(gt=0, le=1)]
+    bias_correction: bool
 
     def check_against(self, roles: Roles, n_units: int) -> None:
         """Refuse settings that a fit, or a refit of a stored forest, could not follow."""
@@ -96,8 +102,8 @@ class Settings(ForestOptions):
             roles.require_ordered(f"splitter={self.splitter!r}")
         if self.bias_correction:
             roles.task.require("bias_correction")
-        if self.bias_correction and not self.leaves_rows_out:
-            raise InputError("bias_correction needs out-of-bag rows. Use sampling='matched'.")
+            fix, most = "Merge the rare ones, or drop bias_correction.", limits.CORRECTED_CLASSES
+            limits.check(len(roles.task.labels), most, "classes for bias_correction", fix)
         self.require_draws(n_units)
 
     def require_draws(self, n_units: int) -> None:
@@ -132,9 +138,11 @@ class Settings(ForestOptions):
         return self.n_draws(n_units) <= self.most_draws(n_units)
 
 
-def _default_leaf(roles: Roles, n_rows: int, honest: bool) -> int:
+def _default_leaf(roles: Roles, n_rows: int, honest: bool, corrected: bool) -> int:
     # The smallest leaves are the most accurate, but on a large table they cost much memory.
     by_size = max(1, int(math.sqrt(n_rows) / 80))
+    if corrected:  # the plain trees no longer make the estimate
+        by_size = max(by_size, min(n_rows // 4000, int(math.sqrt(n_rows) / 8)))
     if len(roles.features) == 1:  # single-row leaves would put about three rows behind a prediction
         by_size = max(by_size, min(5, n_rows // 60))
     by_task = max(roles.task.least_leaf, 3 if honest else 1)
@@ -183,12 +191,17 @@ def _blind_depth(options: ForestOptions, n_draws: int) -> int:
 def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> Settings:
     """Fill in `fit`'s options, and check them against each other and the table."""
     units = "rows" if roles.cluster is None else "clusters"
+    share, corrected = _sample_share(options, n_units, units), options.bias_correction
+    if corrected is None:
+        published = options.given(ForestOptions).keys() & {"sampling", "splitter", "honest"}
+        corrected = roles.task.corrects_by_default and not published and share != 0.5
     filled: dict[str, Any] = {
+        "bias_correction": corrected,
         "max_features": _max_features(options.max_features, len(roles.features)),
         "min_samples_leaf": options.min_samples_leaf
-        or _default_leaf(roles, n_rows, options.honest),
+        or _default_leaf(roles, n_rows, options.honest, corrected),
         "criterion": options.criterion or next(name for name in roles.task.criteria),
-        "max_samples": _sample_share(options, n_units, units),
+        "max_samples": share,
         "group_size": options.group_size or _GROUP_SIZES.get(options.sampling),
     }
     settings = Settings(**options.given(ForestOptions) | filled)
@@ -197,6 +210,8 @@ def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> 
             f"honest=True halves a tree's sample, but a tree draws 1 of the {n_units} {units}. "
             "Drop it, or use sampling='subsample' with a larger max_samples."
         )
+    if settings.blind and corrected:
+        raise InputError(f"splitter={settings.splitter!r} ignores the data. Drop bias_correction.")
     if settings.blind:
         depth = _blind_depth(options, settings.n_draws(n_rows))
         settings = replace(settings, max_depth=depth, min_samples_leaf=1)

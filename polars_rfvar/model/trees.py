@@ -66,6 +66,9 @@ class Trees:
         list(workers.map(fill, ranges(len(leaves), len(leaves), n_threads)))
         return leaves
 
+    def times(self, count: int) -> "Trees":
+        return Trees.concatenate([self] * count)
+
     def _arrays(self) -> NamedArrays:
         shape = {"splits": self.splits, "sets": self.sets, "roots": self.roots}
         return shape | {"leaf_starts": self.leaf_starts[:-1]} | self.leaves

@@ -24,8 +24,7 @@ from polars_rfvar.storage.header import (
     write_header,
 )
 from polars_rfvar.storage.migrations import FORMAT_VERSION
-from polars_rfvar.tasks.leaves import SIZE, STATISTICS, WEIGHT
-from polars_rfvar.tasks.task import Task
+from polars_rfvar.tasks.leaves import SIZE, STATISTICS, VALUE, WEIGHT, Statistic
 
 _BY_SPLIT = {
     **{"feature": "i4", "threshold": "f8", "missing_left": "?"},
@@ -84,17 +83,16 @@ def checksum(
 
 
 def to_table(model: Model) -> pa.Table:
-    n_trees, none = model.settings.n_estimators, np.empty(0, np.int32)
-    stages = [flatten(trees, model.grid) for trees in model.stages]
-    for stage, columns in enumerate(stages):
-        columns["row_position"] = none if stage else model.positions
-        columns["row_cluster"] = none if stage or model.clusters is None else model.clusters
-    n_leaves = [np.diff(trees.leaf_starts) for trees in model.stages]
-    used = [name for name in _LISTS if any(len(columns[name]) for columns in stages)]
+    numbered, none = list(model.numbered()), np.empty(0, np.int32)
+    parts = [flatten(trees, model.grid) for trees, _, _ in numbered]
+    for index, columns in enumerate(parts):
+        columns["row_position"] = none if index else model.positions
+        columns["row_cluster"] = none if index or model.clusters is None else model.clusters
+    n_leaves = [np.diff(trees.leaf_starts) for trees, _, _ in numbered]
+    used = [name for name in _LISTS if any(len(columns[name]) for columns in parts)]
     header = write_header(model, used)
-    digest = checksum(header, used, stages, n_leaves, model.samples.bits)
-    tables = []
-    for stage, (columns, trees) in enumerate(zip(stages, model.stages, strict=True)):
+    digest, tables = checksum(header, used, parts, n_leaves, model.samples.bits), list[pa.Table]()
+    for columns, (trees, stages, numbers) in zip(parts, numbered, strict=True):
         lists = {
             name: pa.ListArray.from_arrays(
                 pa.array(_offsets(name, columns, trees.leaf_starts), pa.int32()),
@@ -103,12 +101,12 @@ def to_table(model: Model) -> pa.Table:
             for name in _LISTS
         }
         scalars = {
-            "format_version": [FORMAT_VERSION] * n_trees,
-            "checksum": [digest] * n_trees,
-            "header": [None if stage else header] + [None] * (n_trees - 1),
-            "stage": [stage] * n_trees,
-            "tree": np.arange(n_trees),
-            "inbag": [b"" if stage else bits.tobytes() for bits in model.samples.bits],
+            "format_version": [FORMAT_VERSION] * trees.n_trees,
+            "checksum": [digest] * trees.n_trees,
+            "header": [None if tables else header] + [None] * (trees.n_trees - 1),
+            "stage": stages,
+            "tree": numbers,
+            "inbag": [b""] * trees.n_trees if tables else list(map(bytes, model.samples.bits)),
         }
         tables.append(pa.table(scalars | lists, SCHEMA))
     return pa.concat_tables(tables)
@@ -182,10 +180,9 @@ def _check_splits(columns: NamedArrays, n_codes: Any) -> None:
     require(valid, "its levels are out of range")
 
 
-def _check_leaves(columns: NamedArrays, task: Task) -> None:
-    """Check that leaves hold what their task declares, and nothing else."""
-    size = SIZE if len(columns["weight"]) else SIZE._replace(bounds=(1, 2**31))
-    declared = {statistic.name: statistic for statistic in (size, WEIGHT, *task.statistics)}
+def _check_leaves(columns: NamedArrays, statistics: list[Statistic]) -> None:
+    """Check that leaves hold what is declared for them, and nothing else."""
+    declared = {statistic.name: statistic for statistic in statistics}
     for name in STATISTICS:
         values, own = columns[name], declared.get(name)
         if own is None or (own.optional and not len(values)):
@@ -210,6 +207,16 @@ def _read_samples(rows: pa.Table, columns: NamedArrays, header: Header) -> Sampl
     return Samples(bits, n_units, settings.honest)
 
 
+def _parts(table: pa.Table, header: Header) -> list[pa.Table]:
+    """Cut the rows into the plain trees' stages, and then the committees."""
+    n_trees, correction = header.settings.n_estimators, header.correction
+    sizes = [n_trees] * (1 + (header.settings.bias_correction and not correction))
+    sizes += [correction.n_members * count for count in correction.n_stages] if correction else []
+    expected = f"it should have {sum(sizes)} different trees in {table.num_rows} rows"
+    require(sum(sizes) == table.num_rows, expected)
+    return list(map(table.slice, offsets_of(sizes), sizes))
+
+
 def _read(table: pa.Table) -> Model:
     table = _conform(table)
     text = table["header"][0].as_py()
@@ -217,18 +224,19 @@ def _read(table: pa.Table) -> Model:
     header, lists = read_header(text, table["format_version"][0].as_py())
     require_known(lists, _LISTS)
     require(set(lists) <= set(table.column_names), "it lacks a column")
-    n_trees = header.settings.n_estimators
-    found = list(zip(table["stage"].to_pylist(), table["tree"].to_pylist(), strict=True))
-    whole = len(found) % n_trees == 0 and found == [divmod(i, n_trees) for i in range(len(found))]
-    require(whole, f"it should have {n_trees} different trees a stage, in {len(found)} rows")
-    parts = [table.slice(first, n_trees) for first in range(0, len(found), n_trees)]
+    parts = _parts(table, header)
     stages, n_leaves = zip(*(_read_stage(part, lists) for part in parts), strict=True)
     samples, n_codes = _read_samples(parts[0], stages[0], header), header.roles.n_codes
     digest = checksum(text, lists, stages, n_leaves, samples.bits)
     require(digest == table["checksum"][0].as_py(), "its checksum does not match")
-    for columns in stages:
+    task, n_plain = header.roles.task, 1 if header.correction else len(stages)
+    for index, columns in enumerate(stages):
         _check_splits(columns, n_codes)
-        _check_leaves(columns, header.roles.task)
+        size = SIZE if len(columns["weight"]) else SIZE._replace(bounds=(1, 2**31))
+        of_committee = [SIZE, VALUE._replace(width=task.estimand.width)]
+        _check_leaves(
+            columns, [size, WEIGHT, *task.statistics] if index < n_plain else of_committee
+        )
     needs_noise = any(pool.residuals for pool in header.calibration)
     require(not needs_noise or len(stages[0]["noise"]), "its noise is missing")
     require(bool(header.calibration) == header.settings.has_errors, "its calibration is missing")
@@ -236,14 +244,19 @@ def _read(table: pa.Table) -> Model:
     trees = [assemble(*stage, n_codes) for stage in zip(stages, cuts, n_leaves, strict=True)]
     require(all(trees), "its nodes have a cycle or a child out of range")
     clusters = stages[0]["row_cluster"]
-    return Model(
+    model = Model(
         **facts_of(header),
         grid=grid,
-        stages=tuple(filter(None, trees)),
+        stages=tuple(filter(None, trees[:n_plain])),
+        committees=tuple(filter(None, trees[n_plain:])),
         samples=samples,
         positions=np.array(stages[0]["row_position"]),
         clusters=np.array(clusters) if len(clusters) else None,
     )
+    places = np.hstack([np.stack(numbers) for _, *numbers in model.numbered()])
+    found = [table[name].to_pylist() for name in ("stage", "tree")]
+    require(np.array_equal(places, found), "it should have different trees")
+    return model
 
 
 def from_table(table: pa.Table) -> Model:

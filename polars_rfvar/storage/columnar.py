@@ -81,10 +81,6 @@ def assemble(columns: NamedArrays, cuts: Codes, n_leaves: Offsets, n_codes: Code
     leaf_starts, roots = offsets_of(n_leaves).astype(np.int32), np.empty(len(n_leaves), np.int32)
     if not link_children(leaf_starts, np.empty(n_leaves.max() + 2, np.int64), splits, roots):
         return None
-    levels, n_sets = np.array(columns["levels"]), int(np.count_nonzero(columns["n_levels"]))
-    sets = np.empty(record.set_capacity(n_sets, len(levels)) if n_sets else 0, np.int32)
-    if n_sets:
-        n_words = record.pack_sets(splits, n_codes, offsets_of(columns["n_levels"]), levels, sets)
-        sets = sets[:n_words].copy()
+    sets = record.packed_sets(splits, n_codes, columns["n_levels"], np.array(columns["levels"]))
     leaves = Leaves({name: np.array(columns[name]) for name in STATISTICS if len(columns[name])})
     return Trees(splits, sets, roots, leaf_starts, leaves)

@@ -6,9 +6,11 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from polars_rfvar import checks, limits
 from polars_rfvar.errors import StoredForestError
+from polars_rfvar.model.correction import N_STAND_INS, Correction, Span, width_of
 from polars_rfvar.model.model import Header
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.storage.migrations import migrate
@@ -45,6 +47,31 @@ def write_header(header: Header, lists: list[str]) -> str:
     return json.dumps(tree | {"lists": lists}, allow_nan=False, separators=(",", ":"))
 
 
+def _is_valid(span: Span, n_codes: int, n_outputs: int) -> bool:
+    if len(span.effects) not in (0, n_outputs) or len(span.stand_ins) not in (0, N_STAND_INS):
+        return False
+    if n_codes:
+        return all(0 <= code < n_codes for code in span.stand_ins)
+    return len(span.knots) != 1 and bool((np.diff(span.knots) > 0).all())
+
+
+def _is_whole(header: Header, correction: Correction) -> bool:
+    task, n_codes, settings = header.roles.task, header.roles.n_codes, header.settings
+    lengths = len(correction.spans), len(correction.outputs), len(correction.n_stages)
+    expected = len(n_codes), task.estimand.width, 1 if task.link.is_probability else 2
+    if not settings.bias_correction or settings.blind or lengths != expected:
+        return False
+    spans = list(zip(correction.spans, n_codes, strict=True))
+    n_terms = 1 + sum(width_of(span, n > 0) for span, n in spans)
+    n_cells, means = (
+        (correction.n_members + n_terms + 1) ** 2,
+        [e.means for e in correction.outputs],
+    )
+    return all(_is_valid(span, n, len(means)) for span, n in spans) and all(
+        len(own.adjustment) == n_terms and own.is_square(n_cells) for own in means
+    )
+
+
 def read_header(text: str, version: int) -> tuple[Header, list[str]]:
     """Undo `write_header`, of any version. Each field is checked against its declaration."""
     try:
@@ -56,6 +83,7 @@ def read_header(text: str, version: int) -> tuple[Header, list[str]]:
         require_known([kind := tree["roles"]["task"].pop("kind")], TASKS)
         task: Any = TASKS[kind]
         require_known(tree["roles"]["task"], task.__dataclass_fields__)
+        require_known(tree, [*Header.__dataclass_fields__, "lists"])
         require_known(tree["settings"], Settings.__dataclass_fields__)
         header = msgspec.convert(tree, Header, dec_hook=lambda _, own: msgspec.convert(own, task))
         lists = msgspec.convert(tree["lists"], list[str])
@@ -66,4 +94,6 @@ def read_header(text: str, version: int) -> tuple[Header, list[str]]:
     names = header.roles.feature_names
     require(0 < len(set(names)) == len(names) <= limits.FEATURES, "its features are not valid")
     require(len(header.calibration) in (0, header.roles.task.n_pools), "its pools are not valid")
+    whole = header.correction is None or _is_whole(header, header.correction)
+    require(whole, "its correction is not valid")
     return header, lists

@@ -31,6 +31,7 @@ from polars_rfvar.tasks.leaves import (
     Leaves,
     Statistic,
 )
+from polars_rfvar.tasks.links import Link, Logit, Softmax
 from polars_rfvar.tasks.task import (
     Asked,
     Predict,
@@ -63,6 +64,14 @@ class Chances(Estimand):
         positions = pl.Series(best, nan_to_null=True).cast(pl.UInt32)
         return [self.classes.gather(positions).alias("predicted_class")]
 
+    def likely(self, estimate: Floats, least: float) -> pl.Series:
+        assert self.classes is not None
+        shares = _shares(estimate)
+        order = np.argsort(-shares, axis=1, kind="stable")
+        chosen = np.take_along_axis(shares, order, 1) >= least
+        chosen[:, 0] = True
+        return as_lists(chosen.sum(axis=1), self.classes.gather(order[chosen])).alias("pred_set")
+
 
 class ManyChances(Chances):
     """With more, a leaf has a step for each class in it."""
@@ -85,7 +94,7 @@ class ManyChances(Chances):
 @dataclass(frozen=True)
 class Classes(Task):
     name, title, headline = "classification", "classifiers", "error_rate"
-    offers, sorts_rows = ("label",), True
+    offers, sorts_rows = ("label", "bias_correction", "predict_interval"), True
 
     target: str
     dtype: str
@@ -190,6 +199,26 @@ class Classes(Task):
     def fill(self, draws: Draws, data: Dataset) -> NamedArrays:
         steps = draws.in_steps(class_shares, data.outcome[0], data.weight) if self._many else {}
         return super().fill(draws, data) | steps
+
+    @property
+    def link(self) -> Link:
+        return Softmax() if self._many else Logit()
+
+    @property
+    def corrects_by_default(self) -> bool:
+        return len(self.labels) <= limits.CORRECTED_CLASSES
+
+    def expected(self, data: Dataset) -> Floats:
+        return (
+            (np.arange(len(self.labels)) == data.outcome.T) * 1.0 if self._many else data.outcome.T
+        )
+
+    def conformity(self, data: Dataset, estimate: Floats, scaled_residuals: Floats) -> Floats:
+        """The true class's chance, or 1 if it is the likeliest, which every set holds."""
+        classes, shares = data.outcome.T.astype(np.int64), _shares(estimate)
+        return np.where(
+            shares.argmax(axis=1)[:, None] == classes, 1, np.take_along_axis(shares, classes, 1)
+        )
 
     def _shown(self, suffix: str, index: int) -> Shown:
         return Shown(suffix, index) if self._many else Shown(suffix, 0, complement=index == 0)

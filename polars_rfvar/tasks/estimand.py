@@ -36,6 +36,7 @@ class Estimand:
     shown: tuple[Shown, ...] = (Shown(),)
     bounds: tuple[float, float] = UNBOUNDED
     is_probability: bool = False
+    own_bounds: tuple[tuple[float, float], ...] = ()  # for each output, in place of `bounds`
     kerf: bool = False  # whether a tree counts by the size of its leaf
 
     @property
@@ -91,6 +92,10 @@ class Estimand:
     def verdicts(self, estimate: Floats) -> list[pl.Series]:
         """Any columns that come before the estimates, in a verb that scores single rows."""
         return []
+
+    def likely(self, estimate: Floats, least: float) -> pl.Series:
+        """For classes: the likeliest, and any other whose chance is at least `least`."""
+        raise NotImplementedError
 
     @cached_property
     def verdict_schema(self) -> dict[str, pl.DataType]:

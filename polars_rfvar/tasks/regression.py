@@ -1,6 +1,6 @@
 """Regression: the mean of one number."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -56,9 +56,6 @@ class Regression(Task):
     @property
     def statistics(self) -> list[Statistic]:
         return [VALUE, NOISE]
-
-    def about_zero(self) -> Self:
-        return replace(self, centre=0.0)
 
     @cached_property
     def estimand(self) -> Estimand:

@@ -72,16 +72,12 @@ class SeveralTargets(Task):
         return {"squared_error": SUMMED_ERROR}
 
     def response(self, data: Dataset) -> Floats:
-        """These rows' own spreads are used, since a later stage's outcome is residuals."""
         columns = np.hstack([part.response(own) for part, own in self._apart(data)])
         return coarsen(columns / coarsen(_spreads(columns, data.row_weights)))
 
     @property
     def statistics(self) -> list[Statistic]:
         return [own._replace(width=len(self.parts)) for own in self.parts[0].statistics]
-
-    def about_zero(self) -> Self:
-        return replace(self, parts=tuple(part.about_zero() for part in self.parts))
 
     @cached_property
     def estimand(self) -> Estimand:

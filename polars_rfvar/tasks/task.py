@@ -15,6 +15,7 @@ from polars_rfvar.errors import InputError
 from polars_rfvar.kernels.leaves.losses import squared_losses
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.leaves import Draws, Leaves, Statistic
+from polars_rfvar.tasks.links import Link
 
 Predict = Callable[[Estimand], Floats]
 # From a run of trees' leaves (trees, 1 + terms, rows) and leaf starts, to (trees, terms).
@@ -89,9 +90,23 @@ class Task(ABC):
         size, weight, means = draws.means(deviations, data.weight)
         return {"size": size, "weight": weight, "value": (means + centres).ravel()}
 
-    def about_zero(self) -> Self:
-        """The task of a stage that is fitted to residuals, if it offers `bias_correction`."""
-        raise NotImplementedError
+    # The correction, if the task offers `bias_correction`
+
+    @property
+    def link(self) -> Link:
+        return Link()
+
+    @property
+    def corrects_by_default(self) -> bool:
+        return "bias_correction" in self.offers
+
+    def expected(self, data: Dataset) -> Floats:
+        """What the estimand is the mean of, as (rows, outputs) in its units."""
+        return (data.outcome.T - self.estimand.centres) / self.estimand.units
+
+    def conformity(self, data: Dataset, estimate: Floats, scaled_residuals: Floats) -> Floats:
+        """The scores (rows, columns) whose quantiles `predict_interval` uses."""
+        return scaled_residuals
 
     # Estimates and their columns
 
@@ -114,7 +129,7 @@ class Task(ABC):
 
     def residuals(self, data: Dataset, estimate: Floats) -> Floats | None:
         """Return (rows, outputs) in the estimand's units, if the outputs have residuals."""
-        return (data.outcome.T - self.estimand.centres) / self.estimand.units - estimate
+        return self.expected(data) - estimate
 
     @abstractmethod
     def describe_leaves(self, leaves: Leaves) -> dict[str, pl.Series]:

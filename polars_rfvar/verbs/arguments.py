@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from polars_rfvar import checks
+from polars_rfvar.correction.errors import TruthEstimator
 from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.data.reader import FeatureReader
 from polars_rfvar.inference.variance import Estimator, Method
 from polars_rfvar.jobs.columns import Intervals
 from polars_rfvar.jobs.registry import Call
-from polars_rfvar.jobs.scoring import Scoring
+from polars_rfvar.jobs.scoring import CorrectedScoring, Scoring
 from polars_rfvar.jobs.shapes import RowJob
 from polars_rfvar.model.model import Model
 from polars_rfvar.options import Options, option
@@ -38,7 +39,16 @@ class Scored(OutputChoice, Threaded):
 
     def scoring(self, model: Model, workers: Workers) -> Scoring:
         reader = FeatureReader(model.roles.features, self.unseen)
-        return Scoring(model, self.estimand(model.task), reader, workers)
+        estimand = self.estimand(model.task)
+        if model.correction is None or estimand.kerf or self.asks_for_plain_trees:
+            return Scoring(model, estimand, reader, workers)
+        return CorrectedScoring(
+            model, model.bounded(estimand), reader, workers, correction=model.correction
+        )
+
+    @property
+    def asks_for_plain_trees(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,20 +61,45 @@ class Prefixed(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutOfBag(Options):
+    oob: bool = option(False, "Score the training frame, each row by the trees that missed it.")
+
+    def perhaps_out_of_bag(self, model: Model, job: RowJob) -> RowJob:
+        if self.oob:
+            job.needs_all_rows, job.inputs = True, model.roles.names  # for the fingerprint
+        return job
+
+
+@dataclass(frozen=True, kw_only=True)
 class Level(Options):
     conf_level: float = option(0.95, "How often the interval should hold.", check=checks.level)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WithErrors(Level, OutputOptions, Scored):
-    method: Method | None = option(None, "By default, the best for the forest's `sampling`.")
+    method: Method | None = option(
+        None,
+        "A published estimator, which describes the plain trees. By default, the error of a "
+        "corrected forest, or else the best for its `sampling`.",
+    )
     calibrate: bool = option(
         True,
         "False gives the published formula untouched, as a signed `variance`. `std_error` is null "
         "where that is negative.",
     )
 
-    def errors(self, model: Model, workers: Workers) -> tuple[Scoring, Intervals]:
+    @property
+    def asks_for_plain_trees(self) -> bool:
+        return self.method is not None or not self.calibrate
+
+    def errors(
+        self, model: Model, workers: Workers, for_means: bool = False
+    ) -> tuple[Scoring, Intervals]:
         scoring = self.scoring(model, workers)
-        estimator = Estimator.of(model, scoring.estimand, self.method, self.calibrate)
-        return scoring, Intervals(estimator, self.conf_level)
+        if not isinstance(scoring, CorrectedScoring):
+            estimator = Estimator.of(model, scoring.estimand, self.method, self.calibrate)
+            return scoring, Intervals(estimator, self.conf_level)
+        scoring = scoring.of_means() if for_means else scoring
+        return scoring, Intervals(
+            TruthEstimator(scoring.estimand, scoring.outputs), self.conf_level
+        )

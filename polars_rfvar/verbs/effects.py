@@ -41,12 +41,15 @@ class Average(_Mean):
 
 @verb(Average)
 def average(call: Average, workers: Workers) -> TotalJob:
-    """The four columns for the mean prediction of the rows, or of each group, sorted by key.
+    """The four columns for the mean of the rows, or of each group, sorted by key.
 
+    At the defaults it estimates the true mean, so it may differ from the mean of `predict`.
     The rows are taken as given: the error is the forest's, and not that of sampling these rows.
     A lazy frame streams.
     """
-    return Means(*call.errors(model_of(call.forest), workers), call.by, call.weights)
+    return Means(
+        *call.errors(model_of(call.forest), workers, for_means=True), call.by, call.weights
+    )
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,10 @@ class Contrast(_Mean, Prefixed):
 def contrast(call: Contrast, workers: Workers) -> RowJob | TotalJob:
     """Add the four columns for the difference between the predictions for two versions of a row.
 
-    A side that is left out is the row as it is, and `by` groups the rows as they are.
+    A side that is left out is the row as it is, and `by` groups the rows as they are. At the
+    defaults it estimates the true difference, which `predict` shrinks toward 0.
     """
-    errors = call.errors(model_of(call.forest), workers)
+    errors = call.errors(model_of(call.forest), workers, for_means=True)
     if call.average or call.by is not None:
         return MeanDifferences(*errors, call.by, call.weights)
     if call.weights is not None:
@@ -93,7 +97,7 @@ def partial_dependence(call: PartialDependence, workers: Workers) -> TotalJob:
     """The mean prediction when every row's `feature` is set to each value of a grid."""
     listed = isinstance(call.grid, Iterable) and not isinstance(call.grid, str)
     n_points = None if listed else checks.integer("grid", call.grid, 2, 10_000)
-    errors = call.errors(model_of(call.forest), workers)
+    errors = call.errors(model_of(call.forest), workers, for_means=True)
     return Dependence(*errors, call.weights, call.feature, n_points)
 
 
@@ -126,7 +130,7 @@ def covariance(call: Covariance, workers: Workers) -> TableJob[pl.DataFrame]:
         measures = scoring.measure(rows.height, scoring.of(rows), measure)[:, :, 0]
         std_errors = np.sqrt(measures[0]) * estimand.units[estimand.kept[0]]
         deviations = measures[1:]
-        shared, lengths = model.pools_of(estimand)[0].shared, np.linalg.norm(deviations, axis=0)
+        shared, lengths = scoring.shared, np.linalg.norm(deviations, axis=0)
         directions = deviations / np.where(lengths > 0, lengths, 1) * (1 - shared) ** 0.5
         factors = np.vstack([directions, np.full(rows.height, shared**0.5)]) * std_errors
         names = [f"row_{index}" for index in range(rows.height)]

@@ -8,6 +8,7 @@ import polars as pl
 from polars_rfvar import checks
 from polars_rfvar.arrays import Floats
 from polars_rfvar.attribution.measures import out_of_bag
+from polars_rfvar.correction.reading import read_committee
 from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.fitting.rows import code_held_out_rows, require_training_rows
 from polars_rfvar.forest.public import Forest, model_of
@@ -42,6 +43,9 @@ def evaluate(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
             blocks = row_blocks(
                 data.n_rows, model.settings.n_estimators, workers, split_small=False
             )
+            if model.correction:
+                parts = workers.map(lambda rows: read_committee(model, data.codes[rows]), blocks)
+                return model.within_bounds(np.concatenate([part.estimate for part in parts]))
             parts = workers.map(lambda rows: read_forest(model, data.codes[rows], estimand), blocks)
             return np.concatenate([part.estimate for part in parts])
 
@@ -58,7 +62,7 @@ def evaluate(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
 def error_curve(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
     """The out-of-bag measures of the first `n_estimators` trees, at about 25 counts.
 
-    Call it on the training frame.
+    Call it on the training frame. It describes the plain trees.
     """
     model = model_of(call.forest)
     require_out_of_bag(model, "error_curve")

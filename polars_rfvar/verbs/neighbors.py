@@ -1,15 +1,19 @@
 """The verbs that read a forest as a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
+from polars_rfvar import checks
+from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
+from polars_rfvar.jobs.outcomes import CorrectedQuantiles
 from polars_rfvar.jobs.pairs import ForestWeights, Kernel, Quantiles
+from polars_rfvar.jobs.scoring import CorrectedScoring
 from polars_rfvar.jobs.shapes import ListJob, Reference, RowJob
 from polars_rfvar.options import Takes, about, option, within
 from polars_rfvar.parallel import Workers
 from polars_rfvar.tasks import Aggregation, Labelled
-from polars_rfvar.verbs.arguments import Prefixed, Scored, Table
+from polars_rfvar.verbs.arguments import OutOfBag, Prefixed, Scored, Table
 from polars_rfvar.verbs.declare import verb
 
 _TRAIN = "The rows that the forest was trained on, in any order."
@@ -59,7 +63,7 @@ def forest_weights(call: WeightsOf, workers: Workers) -> ListJob:
 
 
 @dataclass(frozen=True)
-class PredictQuantiles(Labelled, Prefixed, Scored):
+class PredictQuantiles(Labelled, OutOfBag, Prefixed, Scored):
     forest: Forest
     train: Table = field(metadata=about(_TRAIN))
     quantiles: float | Sequence[float] = field(metadata=about("Levels from 0 to 1."))
@@ -67,5 +71,22 @@ class PredictQuantiles(Labelled, Prefixed, Scored):
 
 @verb(PredictQuantiles)
 def predict_quantiles(call: PredictQuantiles, workers: Workers) -> RowJob:
-    """Add `quantile_<q>`: quantiles of the training targets under the row's forest weights."""
-    return call.named(Quantiles(call.scoring(model_of(call.forest), workers), call.quantiles))
+    """Add `quantile_<q>`: quantiles of a new outcome at the row.
+
+    At the defaults they come from the out-of-bag residuals, scaled by the row's noise. For a plain
+    forest they are quantiles of the training targets under the row's forest weights.
+    """
+    model, asked = model_of(call.forest), call.quantiles
+    model.task.require("predict_quantiles", "Use predict.")
+    given = list(asked) if isinstance(asked, Iterable) else [asked]
+    if not given or not all(checks.is_number(level) and 0 <= level <= 1 for level in given):
+        raise InputError(f"quantiles must be numbers from 0 to 1, not {asked!r}.")
+    levels = {f"quantile_{checks.number_text(level)}": level for level in map(float, given)}
+    scoring = call.scoring(model, workers)
+    job = (
+        CorrectedQuantiles(scoring, levels)
+        if isinstance(scoring, CorrectedScoring)
+        else Quantiles(scoring, levels)
+    )
+    job.reference = Reference("train", model.roles.names)
+    return call.named(call.perhaps_out_of_bag(model, job))

@@ -9,13 +9,13 @@ from polars_rfvar.engines.polars import expression
 from polars_rfvar.forest.public import Forest, GroupedForests, model_of
 from polars_rfvar.inference.intervals import FOUR_COLUMNS
 from polars_rfvar.jobs.grouped import ByGroup
-from polars_rfvar.jobs.predictors import ErrorPredictor, Predictor, RangePredictor
+from polars_rfvar.jobs.outcomes import RANGE_COLUMNS, outcome_range
+from polars_rfvar.jobs.predictors import ErrorPredictor, Predictor
 from polars_rfvar.jobs.shapes import RowJob
 from polars_rfvar.model.model import Model
-from polars_rfvar.options import option
 from polars_rfvar.parallel import Workers
 from polars_rfvar.tasks import Labelled, OutputOptions
-from polars_rfvar.verbs.arguments import Level, Prefixed, Scored, WithErrors
+from polars_rfvar.verbs.arguments import Level, OutOfBag, Prefixed, Scored, WithErrors
 from polars_rfvar.verbs.declare import verb, without_frame
 
 
@@ -30,16 +30,9 @@ class _EachRow(Prefixed, Scored):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _NewOrTrainingRows(_EachRow):
-    oob: bool = option(False, "Score the training frame, each row by the trees that missed it.")
-
+class _NewOrTrainingRows(OutOfBag, _EachRow):
     def job(self, build: Callable[[Model], RowJob]) -> RowJob:
-        def out_of_bag(model: Model) -> RowJob:
-            job = build(model)
-            job.needs_all_rows, job.inputs = True, model.roles.names  # for the fingerprint
-            return job
-
-        return super().job(out_of_bag if self.oob else build)
+        return super().job(lambda model: self.perhaps_out_of_bag(model, build(model)))
 
 
 @dataclass(frozen=True)
@@ -64,8 +57,9 @@ class PredictSE(WithErrors, _NewOrTrainingRows): ...
 def predict_se(call: PredictSE, workers: Workers) -> RowJob:
     """Add `estimate`, `std_error`, `conf_low` and `conf_high`.
 
-    The interval is for the forest's expected prediction over training sets. It covers neither
-    the forest's bias nor the scatter of new outcomes.
+    At the defaults, the interval is for the true mean or chance at the row, bias included. For a
+    plain forest it is for the forest's own expected prediction. Neither covers the scatter of new
+    outcomes: see `predict_interval`.
     """
     return call.job(lambda model: ErrorPredictor(*call.errors(model, workers)))
 
@@ -90,10 +84,11 @@ def prediction(call: AsExpression, workers: Workers) -> pl.Expr:
 class PredictInterval(Level, Labelled, _NewOrTrainingRows): ...
 
 
-@verb(PredictInterval, scalar=RangePredictor.stems)
+@verb(PredictInterval, scalar=RANGE_COLUMNS)
 def predict_interval(call: PredictInterval, workers: Workers) -> RowJob:
     """Add `estimate`, `pred_low` and `pred_high`: the range of a new outcome.
 
-    It is calibrated on out-of-bag residuals, and is wider where they were larger.
+    It is calibrated on out-of-bag residuals, and is wider where they were larger. A classifier
+    adds `predicted_class` and `pred_set`: the likeliest labels, enough to hold the true one.
     """
-    return call.job(lambda model: RangePredictor(call.scoring(model, workers), call.conf_level))
+    return call.job(lambda model: outcome_range(call.scoring(model, workers), call.conf_level))

@@ -190,7 +190,7 @@ class Functions:
         return Function(rows, values.sql_type(pl.List(pl.Struct(schema))), volatile=True)
 
     def in_nodes(self, name: str, column: str) -> bool:
-        return column in views.NODES | model_of(self.database.forest(name)).task.node_schema
+        return column in views.node_schema(model_of(self.database.forest(name)))
 
     def by_name(self) -> dict[str, Function]:
         scalars = {name: (name, floats(verb.scalar)) for name, verb in VERBS.items() if verb.scalar}
@@ -216,7 +216,7 @@ class Functions:
             "_rf_add_up": self._on_chunk(_add_up, "BIGINT[]"),
             "_rf_finish": self._on_chunk(_finish, f"{PACKED}[]"),
             "_rf_in_nodes": _each(self.in_nodes, "BOOLEAN"),
-            "_rf_nodes": self._view(views.nodes, views.NODES | of_tasks),
+            "_rf_nodes": self._view(views.nodes, views.NODES | views.SEVERAL_VALUES | of_tasks),
             "_rf_inbag": self._view(views.inbag, views.INBAG),
             "_rf_export": self._view(arrow.to_table, pl.Schema(arrow.SCHEMA)),
             "_rf_database": _each(lambda _: self.key, "VARCHAR"),

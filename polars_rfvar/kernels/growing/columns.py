@@ -31,7 +31,7 @@ def prepare_columns(
     width, columns = problem.n_columns, response.columns
     first, count, units, explainable = below(stream, width), 0, 0.0, 0.0
     for step in range(width):
-        target = advance(problem.target, (first + step) % width)
+        target = advance(node.matrix, (first + step) % width)
         own = _column(response, count, node)
         for i in range(node.size):
             own.scores[i] = target[node.rows[i] * width]

@@ -89,3 +89,15 @@ def permutation(size: int, seed: int) -> NDArray[np.int32]:
     items = np.arange(size, dtype=np.int32)
     _shuffle_all(items, seed, np.empty(1, np.uint64))
     return items
+
+
+@kernel
+def thin(
+    allowed: NDArray[np.uint8], share: float, seed: int, first_tree: int, state: NDArray[np.uint64]
+) -> None:
+    """Keep each draw of `allowed` (trees, rows) with chance `share`."""
+    n_trees, n_rows = allowed.shape
+    for tree in range(n_trees):
+        streams.start(raw(state), seed, first_tree + tree)
+        for row in range(n_rows):
+            allowed[tree, row] &= streams.below(raw(state), 2**24) < share * 2**24

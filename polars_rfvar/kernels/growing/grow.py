@@ -119,8 +119,9 @@ def grow_trees(
         for feature in range(task.n_features):
             work.feature_order[feature] = feature
         size = list_draws(advance(raw(inbag), tree * n_rows), n_rows, work.rows)
+        matrix = advance(task.target, tree * task.target_stride)
         for i in range(size):
-            work.target[i] = task.target[work.rows[i] * task.n_columns]
+            work.target[i] = matrix[work.rows[i] * task.n_columns]
         out.leaf_starts[tree] = n_leaves
         top = _push(work.stack, 0, 0, size, 0, -1)
         while top:
@@ -128,7 +129,7 @@ def grow_trees(
             start, size = work.stack[top], work.stack[top + 1]
             depth, slot = work.stack[top + 2], work.stack[top + 3]
             work.path[depth] = slot
-            node = Node(advance(work.rows, start), advance(work.target, start), size)
+            node = Node(advance(work.rows, start), advance(work.target, start), size, matrix)
             choice = _choose(task, node, depth, out.splits, work)
             link = advance(out.splits, slot) if depth else advance(out.roots, tree)
             if choice.gain < 0:
@@ -147,7 +148,7 @@ def grow_trees(
                 chosen = work.levels.chosen
                 n_words = store_set(split, chosen, choice.cut, n_codes, out.sets, n_words)
             start += -work.capacity if depth & 1 else work.capacity
-            children = Node(advance(work.rows, start), advance(work.target, start), size)
+            children = Node(advance(work.rows, start), advance(work.target, start), size, matrix)
             if n_codes:
                 _partition(
                     task, node, split, out.sets, n_left, children, work.batch.slots, ANYTHING

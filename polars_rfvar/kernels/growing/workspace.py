@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     any_missing: bool
     target: Pointer  # float64 (rows, columns); a node keeps a copy of the first column
     n_columns: int
+    target_stride: int  # from one tree's target to the next's; 0 if they share one
     weight: Pointer  # float64
     weighted: bool
     criterion: int
@@ -49,6 +50,7 @@ class Node(NamedTuple):
     rows: Pointer
     target: Pointer
     size: int
+    matrix: Pointer  # the tree's whole target
 
 
 class Response(NamedTuple):

@@ -43,7 +43,9 @@ def share_leaves(
         found = advance(raw(leaves), row * n_trees)
         for tree in range(n_trees):
             prefetch(inside.starts, found[min(tree + 32, n_trees - 1)])
-            prefetch(inside.members, inside.starts[found[min(tree + 16, n_trees - 1)]])
+            prefetch(inside.members, inside.starts[max(found[min(tree + 16, n_trees - 1)], 0)])
+            if found[tree] < 0:
+                continue
             first, stop = inside.starts[found[tree]], inside.starts[found[tree] + 1]
             share = 1 / (stop - first) if inside.per_leaf else 1.0
             for place in range(first, stop):

@@ -11,9 +11,12 @@ The levels in a set go right. A set is a bitset, or a hash table where a bitset 
 empty: a mask, then slots that hold `level + 1`.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from polars_rfvar.arrays import offsets_of
 from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined, kernel
 from polars_rfvar.kernels.compiler.lanes import (
     Vector,
@@ -119,6 +122,16 @@ def pack_sets(
             members, count = advance(raw(levels), starts[index]), starts[index + 1] - starts[index]
             used = store_set(split, members, count, size, raw(sets), used)
     return used
+
+
+def packed_sets(
+    splits: NDArray[np.int32], n_codes: NDArray[np.int32], sizes: Any, levels: NDArray[np.int32]
+) -> NDArray[np.int32]:
+    """Give each categorical split the next `sizes[split]` of `levels`, and return the sets."""
+    if not len(levels):
+        return levels
+    sets = np.empty(set_capacity(int(np.count_nonzero(sizes)), len(levels)), np.int32)
+    return sets[: pack_sets(splits, n_codes, offsets_of(sizes), levels, sets)].copy()
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""The corrected estimate: a committee of boosted members, each of which misses one fold."""

@@ -1,0 +1,116 @@
+"""Stages of shallow trees. Members fit their own residuals, and missed folds say when to stop."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polars_rfvar.arrays import Floats
+from polars_rfvar.correction.folds import Lesson
+from polars_rfvar.kernels.growing.criteria import SQUARED_ERROR, SUMMED_ERROR
+from polars_rfvar.kernels.growing.draws import thin
+from polars_rfvar.kernels.growing.workspace import Problem, allocate
+from polars_rfvar.kernels.numerics.tables import total_by_place
+from polars_rfvar.model.growing import grow_splits, problem_of
+from polars_rfvar.model.settings import Settings
+from polars_rfvar.model.trees import Trees
+from polars_rfvar.parallel import Workers, ranges
+
+_DEPTH = 6
+_FIRST_STEP, _LARGEST_STEP, _DOUBLING = 0.15, 0.5, 50  # a long run has much left to learn
+_SHARE, _MOST_ROWS = 0.75, 12_000  # of a member's rows choose a tree's splits. All fill its leaves
+_PRIOR_ROWS = 0.3  # a leaf's value is shrunk as if it had this many more rows, at 0
+_ROUND = 4  # stages between two measures of the loss
+
+Stages = list[list[Trees]]  # in each stage, runs of trees that give each member one
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to try."""
+
+    least_leaf: int
+    most_stages: int
+    patience: int  # stages without a gain, beyond a fifth of those so far
+    least_gain: float  # a smaller share of the loss is no gain
+
+
+THOROUGH, ROUGH = Effort(1, 240, 12, 2e-4), Effort(10, 60, 8, 2e-3)
+
+
+class _Team:
+    """Some members, which one thread boosts together."""
+
+    def __init__(
+        self, lesson: Lesson, members: slice, sums: Floats, problems: list[Problem], seed: int
+    ) -> None:
+        self.lesson, self.first, self.sums, self.seed = lesson, members.start, sums[members], seed
+        self.weights = np.repeat(lesson.weights[members, :, None], lesson.y.shape[1], axis=2)
+        self.allowed = (lesson.weights[members] > 0).view(np.uint8)
+        self.share = min(_SHARE, _MOST_ROWS / lesson.data.n_rows)
+        self.problems, self.scratch = problems, allocate(problems[0], lesson.data.n_rows)
+
+    def grow_round(self, first_stage: int) -> list[Trees]:
+        return [self._grow(first_stage + stage) for stage in range(_ROUND)]
+
+    def _grow(self, stage: int) -> Trees:
+        """Split on the loss's slopes, and take a Newton step in each leaf."""
+        lesson, link, width = self.lesson, self.lesson.link, self.lesson.y.shape[1]
+        slopes, curvatures = link.slopes(lesson.y, self.sums)
+        first, counts = stage * lesson.n_members + self.first, self.allowed.copy()
+        thin(counts, self.share, self.seed + 1, first, np.empty(1, np.uint64))
+        problem = self.problems[stage % 2]._replace(target=slopes.reshape(-1, width))
+        trees, _ = grow_splits(problem, counts, self.seed, first, self.scratch)
+        reached = trees.route(lesson.data.codes)
+        totals = np.zeros((trees.leaf_starts[-1], 2, width))
+        pulls, masses = ((part * self.weights).reshape(-1, width) for part in (slopes, curvatures))
+        total_by_place(reached.ravel(), pulls, masses, totals)
+        values = totals[:, 0] / (totals[:, 1] + _PRIOR_ROWS)
+        step = min(_FIRST_STEP * (1 + stage / _DOUBLING), _LARGEST_STEP)
+        values = step * values.clip(-link.largest_step, link.largest_step)
+        self.sums += values.take(reached, axis=0)
+        sizes = np.bincount(reached.ravel(), self.allowed.ravel()).astype(np.int32)
+        trees.leaves.update(size=sizes, value=values)
+        return trees
+
+
+def _problems(lesson: Lesson, settings: Settings, effort: Effort) -> list[Problem]:
+    """Stages take turns: random cuts follow smooth effects, and the best cuts sharp ones."""
+    width = lesson.data.codes.shape[1]
+    shallow = replace(
+        settings,
+        n_splits=None,
+        max_depth=_DEPTH if settings.max_depth is None else min(_DEPTH, settings.max_depth),
+        min_samples_leaf=max(settings.min_samples_leaf, effort.least_leaf),
+    )
+    turns = (
+        replace(shallow, splitter="random", max_features=width),
+        replace(shallow, splitter="best", max_features=max(width // 2, min(width, 2))),
+    )
+    criterion = SQUARED_ERROR if lesson.y.shape[1] == 1 else SUMMED_ERROR
+    problems = (problem_of(lesson.data, lesson.y, criterion, turn) for turn in turns)
+    return [problem._replace(target_stride=lesson.y.size) for problem in problems]
+
+
+def boost(
+    lesson: Lesson, sums: Floats, settings: Settings, seed: int, effort: Effort, workers: Workers
+) -> tuple[Stages, Floats]:
+    """Add stages to `sums` (members, rows, outputs). Returns them, and the rows' judged sums."""
+    problems = _problems(lesson, settings, effort)
+    shares = ranges(lesson.n_members, lesson.n_members, workers.n_threads)
+    teams = [_Team(lesson, members, sums, problems, seed) for members in shares]
+    best = lesson.judged(sums)
+    least, counts, stages = lesson.loss(best), np.zeros(best.shape[1], int), Stages()
+    least -= lesson.luck(least)
+    while len(stages) < min(effort.most_stages, 1.2 * counts.max() + effort.patience):
+        rounds = workers.map(partial(_Team.grow_round, first_stage=len(stages)), teams)
+        stages += map(list, zip(*rounds, strict=True))
+        judged = lesson.judged(sums)
+        loss = lesson.loss(judged)
+        better = loss < least - effort.least_gain * np.abs(least)
+        least[better], counts[better] = loss[better], len(stages)
+        best[:, better] = judged[:, better]
+    for stage, runs in enumerate(stages):  # each output stops where it was best
+        for trees in runs:
+            trees.leaves["value"] *= stage < counts
+    return stages[: counts.max()], best

@@ -1,0 +1,78 @@
+"""The rows that each member of a committee learns from, and those that judge it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.kernels.growing.draws import permutation
+from polars_rfvar.kernels.numerics.streams import derive
+from polars_rfvar.tasks.links import Link
+
+_LUCK = 2.0  # in log likelihood
+
+
+def deal(data: Dataset, n_members: int, seed: int, by_class: bool) -> Codes:
+    """Return the member that misses each row. Clusters stay whole, or else classes are spread."""
+    order = permutation(data.n_units, derive(seed, "folds"))
+    if by_class and data.clusters is None:
+        order = order[np.argsort(data.outcome[0, order], kind="stable")]
+    folds = np.empty(data.n_units, np.int32)
+    folds[order] = np.arange(data.n_units) % n_members
+    return folds if data.clusters is None else folds[data.clusters]
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a committee is to learn."""
+
+    data: Dataset
+    y: Floats  # (rows, outputs), of a size near 1
+    scales: Floats  # what turns `y` into the estimand's units
+    link: Link
+    folds: Codes
+    n_members: int
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        return self.data.row_weights / self.data.row_weights.mean()
+
+    @property
+    def effective_rows(self) -> float:
+        return float(self.data.n_rows / np.mean(self.row_weights**2))
+
+    def mean(self, values: Floats, rows: np.ndarray | slice = slice(None)) -> Floats:
+        return np.average(values, axis=0, weights=self.row_weights[rows])
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Each row's weight for each member, as (members, rows).
+
+        Leaving rows out tilts the classes away from them, so each class keeps its whole weight.
+        """
+        weights = self.row_weights * (self.folds != np.arange(self.n_members)[:, None])
+        if not self.link.is_probability:
+            return weights
+        classes = self.data.outcome[0].astype(np.int64)
+        kept = np.array([np.bincount(classes, own) for own in weights])
+        scaled = np.bincount(classes, self.row_weights) / np.maximum(kept, 1e-300)
+        return weights * scaled[:, classes]
+
+    def start(self) -> Floats:
+        """Each member's best constant, as (members, outputs)."""
+        weights = self.weights + self.row_weights * self.link.is_probability / self.data.n_rows
+        means = [np.average(self.y, axis=0, weights=own) for own in weights]
+        return self.link.of_mean(np.array(means))
+
+    def judged(self, sums: Floats) -> Floats:
+        """From `sums` (members, rows, outputs), each row's by the member that missed it."""
+        return sums[self.folds, np.arange(len(self.folds))]
+
+    def loss(self, judged: Floats) -> Floats:
+        return self.mean(self.link.losses(self.y, judged))
+
+    def luck(self, loss: Floats) -> Floats | float:
+        """The fall in loss that a fit to pure noise can get on the missed folds."""
+        return _LUCK * self.link.dispersion(loss) / self.effective_rows
