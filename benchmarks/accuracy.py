@@ -79,7 +79,10 @@ result <- data.frame(mse = fit$err.rate[1000])
 
 def known_results(args):
     veteran = pl.read_parquet(f"{args.data}/veteran.parquet")
-    fits = pl.concat(rfv.fit(veteran, "time", event="status", seed=s).summary() for s in range(5))
+    fits = pl.concat(
+        rfv.fit(veteran, "time", event="status", seed=s, bias_correction=False).summary()
+        for s in range(5)
+    )
     header("Out of bag", "Ours", "Peer")
     row(
         "veteran, C-index",

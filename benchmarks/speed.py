@@ -213,7 +213,7 @@ def survival(args):
     train = train.with_columns((pl.col("y") * 120).ceil())  # a year of days; peers slow with more
     settings = {"n_estimators": 100, "max_features": 5, "min_samples_leaf": 15, "n_jobs": THREADS}
     rfv.fit(train[:200], "y", event="event")
-    ours = timed(lambda: rfv.fit(train, "y", event="event", **settings))[0]
+    ours = timed(lambda: rfv.fit(train, "y", event="event", bias_correction=False, **settings))[0]
     peer, outcome = (
         RandomSurvivalForest(**settings, max_samples=0.6),
         Surv.from_arrays(train["event"], train["y"]),

@@ -9,6 +9,10 @@ class InputError(RfvarError, ValueError):
     """A table or an option that cannot be used."""
 
 
+class UnknownOutputError(InputError):
+    """A class or a cause that training did not see."""
+
+
 class InputTypeError(RfvarError, TypeError):
     """An argument or a column of the wrong type, or an option that does not exist."""
 

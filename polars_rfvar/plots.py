@@ -100,8 +100,10 @@ def error_curve(result: pl.DataFrame, measure: str | None = None) -> "Chart":
     )
 
 
-def survival(result: pl.DataFrame, by: str | None = None, *, prefix: str = "") -> "LayerChart":
-    """A curve and its band for each row of `predict_se` or `average` with `times=`."""
+def survival(
+    result: pl.DataFrame, by: str | None = None, *, prefix: str = "", title: str = "Chance"
+) -> "LayerChart":
+    """Steps and their band for each row of `predict_se` or `average` with `times=`."""
     stem, names = f"{prefix}conf_low_", frames.names_of(result)
     times = [name.removeprefix(stem) for name in names if name.startswith(stem)]
     if not times or not 0 < len(result) * len(times) <= _MOST_MARKS:
@@ -119,7 +121,6 @@ def survival(result: pl.DataFrame, by: str | None = None, *, prefix: str = "") -
         color=alt.Color("label:N", title=by or "Row", legend=alt.Legend(symbolOpacity=1)),
         detail="row:N",
     )
-    low = alt.Y("low:Q", title="Chance of survival", scale=alt.Scale(domain=[0, 1]))
-    return base.mark_area(opacity=0.2).encode(y=low, y2="high:Q") + base.mark_line().encode(
-        y="estimate:Q"
-    )
+    low = alt.Y("low:Q", title=title, scale=alt.Scale(domain=[0, 1]))
+    band = base.mark_area(opacity=0.2, interpolate="step-after").encode(y=low, y2="high:Q")
+    return band + base.mark_line(interpolate="step-after").encode(y="estimate:Q")

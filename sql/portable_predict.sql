@@ -45,7 +45,8 @@ leaves AS (
     SELECT stage, tree, len(feature) + unnest(range(len(size))) AS node, unnest(value) AS value,
         coalesce(unnest(weight), 1) AS weight
     FROM trees
-    WHERE CASE WHEN len(value) = len(size) THEN true
+    WHERE CASE WHEN len(value) = len(size) AND (SELECT header ->> '$.roles.task.baseline' FROM facts) IS NULL
+        THEN true
         ELSE error('This query needs one value a leaf. Use rf_predict.') END
 ),
 numbered AS MATERIALIZED (

@@ -38,6 +38,10 @@ def as_task(frame, task):
     if task == "survival":
         event = pl.int_range(pl.len()) % 4 > 0
         return frame.with_columns(y=(-y / 3).exp(), event=event), {"event": "event"}
+    if task == "competing risks":
+        rows = frame.with_columns(y=(-y / 3).exp(), event=(pl.int_range(pl.len()) % 4 + 1) // 2)
+        rows = rows.with_columns(entry=pl.col("y") * (pl.int_range(pl.len()) % 3 == 0) / 3)
+        return rows, roles_of(rows)
     if task == "several targets":
         return frame.with_columns(z=100 * (y.abs() + pl.col("x2").sin())), {"target": ["y", "z"]}
     return frame, {}
@@ -48,6 +52,7 @@ ONE_OUTPUT = {
     "two classes": {"label": True},
     "three classes": {"label": "class 1"},
     "survival": {"time": 1.0},
+    "competing risks": {"time": 1.0, "cause": 2},
     "several targets": {"label": "z"},
 }
 
@@ -87,6 +92,13 @@ def case(request, train, new):
 @pytest.fixture(scope="session", params=ONE_OUTPUT)
 def plain_case(request, train, new):
     return _case(request.param, train, new, bias_correction=False)
+
+
+def roles_of(rows):
+    """The options with which the rows of a `case` were fitted."""
+    if "entry" in rows.columns:
+        return {"event": "event", "censored": 0, "entry": "entry"}
+    return {"event": "event"} if "event" in rows.columns else {}
 
 
 def connect(forest, database=":memory:", **tables):

@@ -112,17 +112,33 @@ def little_bags(t, counts, size):
     )
 
 
-def nelson_aalen(times, events, at, weights=None):
+def hazard_steps(times, causes, at, weights=None, entries=-1):
+    """Yield each cause's share of those at risk, at each event time up to `at`."""
     weights = np.ones(len(times)) if weights is None else weights
-    failures = np.unique(times[events & (times <= at)])
-    return sum(weights[events & (times == t)].sum() / weights[times >= t].sum() for t in failures)
+    for t in np.unique(times[(causes > 0) & (times <= at) & (weights > 0)]):
+        failed = [weights[(causes == k) & (times == t)].sum() for k in (1, 2)]
+        yield np.array(failed) / weights[(times >= t) & (entries < t)].sum()
 
 
-def c_index(times, events, survival):
+def nelson_aalen(*history, **options):
+    return sum(hazard_steps(*history, **options), np.zeros(2))
+
+
+def product_limit(*history, **options):
+    """Survival, and the incidence of two causes."""
+    survival, incidences = 1.0, np.zeros(2)
+    for hazards in hazard_steps(*history, **options):
+        survival, incidences = survival * (1 - hazards.sum()), incidences + survival * hazards
+    return survival, *incidences
+
+
+def c_index(times, events, survival, cause=1, entries=None):
     scores = [
         (survival[i] < survival[j]) + (survival[i] == survival[j]) / 2
         for i, j in itertools.permutations(range(len(times)), 2)
-        if events[i] and (times[i] < times[j] or (times[i] == times[j] and not events[j]))
+        if events[i] == cause
+        and (times[i] < times[j] or (times[i] == times[j] and not events[j]))
+        and (entries is None or entries[j] < times[i])
     ]
     return np.mean(scores)
 

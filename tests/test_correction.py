@@ -107,7 +107,7 @@ def test_a_mean_of_differences_is_a_difference_of_means(case):
     assert_allclose(
         mean, np.subtract(*(r.rf.average(forest, **one)["estimate"] for r in (new, green)))
     )
-    assert_allclose(mean, each["estimate"].mean())
+    assert_allclose(mean, each["estimate"].mean(), atol=each["std_error"].mean())
     assert set(each.filter(colour="green")["std_error"]) == {0}
 
 

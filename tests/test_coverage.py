@@ -19,9 +19,10 @@ def draw(task, seed):
     """A moderate signal. Follow-up has a fixed end, as the restricted mean's error assumes."""
     rows = numeric(300, seed).with_columns(pl.col("y") - pl.col("x0") - pl.col("x1") / 2)
     rows, options = as_task(rows, task)
-    if task == "survival":
+    if "event" in options:
+        event = pl.col("event").cast(int) * (pl.col("y") < 1.5)
         rows = rows.with_columns(
-            pl.col("y").clip(0, 1.5), event=pl.col("event") & (pl.col("y") < 1.5)
+            pl.col("y").clip(0, 1.5), pl.col("^entry$").clip(0, 1), event=event
         )
     return rows, options
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import polars_rfvar as rfv
 
 import reference
-from conftest import as_task, mixed, numeric, same
+from conftest import as_task, mixed, numeric, roles_of, same
 
 FOUR = ["estimate", "std_error", "conf_low", "conf_high"]
 
@@ -58,9 +58,9 @@ def test_the_thread_count_does_not_change_the_forest(train, task, sampling):
 
 
 def test_the_order_of_training_rows_does_not_change_the_trees(case):
-    rows, new, forest, _ = case
-    rows = pl.concat([rows, rows.head(50).with_columns(pl.col("y").reverse())])  # tied features
-    options = {"event": "event"} if forest.task == "survival" else {}
+    rows, new, _, _ = case
+    tied = rows.head(50).with_columns(pl.col("^(y|entry)$").reverse())
+    rows, options = pl.concat([rows, tied]), roles_of(rows)
     first, second = (r.rf.fit("y", n_estimators=20, **options) for r in (rows, rows.reverse()))
     assert same(new.rf.predict_se(first), new.rf.predict_se(second))
 

@@ -172,6 +172,67 @@ def test_unequal_weights_give_right_ranges_or_a_refusal(sigma):
     assert not found or (np.mean(found) > 0.93 and min(found) > 0.88)
 
 
+def test_unequal_weights_refuse_quantiles_that_they_cannot_support():
+    rows = numeric(1000).with_columns(w=(3 * pl.col("x3")).exp())
+    with pytest.raises(rfv.errors.InputError, match="effective rows"):
+        rows.rf.predict_quantiles(fit(rows, weights="w"), rows, [0.05, 0.95])
+
+
+def test_errors_outside_the_range_add_up_in_a_difference():
+    forest, row = fit(numeric(500)), numeric(1)
+    for to, against, truth in (
+        ({"x0": 8}, {"x0": -8}, 32),
+        ({"x0": 6}, {"x1": 9}, 3 + row["x1"][0] - 2 * row["x0"][0]),
+    ):
+        found = row.rf.contrast(forest, to=to, against=against).with_columns(y=truth)
+        assert inside(found, "conf_low", "conf_high") == 1 and found["std_error"][0] > 5
+
+
+@pytest.mark.parametrize(
+    "far", [pl.int_range(600) < 1, pl.int_range(600) < 300], ids=["one", "half"]
+)
+def test_a_gap_inside_the_range_is_as_unknown_as_the_outside(far):
+    def line(x):
+        return numeric(600).select(x=x, y=8 * x + pl.col("x2") / 2)
+
+    unit = pl.int_range(600).shuffle(1) / 600
+    assert inside(line(unit + 1).rf.predict_interval(fit(line(unit + 3 * far)))) > 0.9
+
+
+def test_a_few_nulls_do_not_settle_what_a_null_means():
+    rows, new = (numeric(600, seed).with_columns(pl.col("y") + 9 * pl.col("x0")) for seed in (0, 1))
+    forest = fit(rows.with_columns(pl.when(pl.int_range(600) > 1).then("x0")))
+    assert inside(new.with_columns(x0=None).rf.predict_interval(forest)) > 0.92
+
+
+@pytest.mark.parametrize("y", [pl.col("y"), pl.col("y") > 0], ids=str)
+def test_copies_of_rows_do_not_leak(y):
+    rows, new = (numeric(n, n).with_columns(y=y) for n in (500, 2000))
+    once, twice = (new.rf.evaluate(fit(pl.concat([rows] * k))).row(0)[2] for k in (1, 2))
+    assert twice < 1.04 * once
+    doubled = pl.concat([rows] * 2)
+    assert_allclose(fit(doubled).summary()[0, -6], fit(rows).summary()[0, -6], rtol=0.1)
+
+
+def test_an_effect_in_a_subgroup_is_held_though_no_pair_is_found():
+    found, sides = [], {"to": {"w": True}, "against": {"w": False}}
+    for seed in range(20):
+        rows = numeric(800, seed).with_columns(w=pl.col("x2") > 0, g=pl.col("x3") > 0.7)
+        rows = rows.with_columns(pl.col("y") + 0.45 * (pl.col("w") & pl.col("g"))).drop("x2", "x3")
+        found.append(rows.filter("g").rf.contrast(fit(rows), average=True, **sides))
+    assert inside(pl.concat(found).with_columns(y=0.45), "conf_low", "conf_high") >= 0.85
+
+
+def test_the_last_of_many_equal_steps_is_no_ceiling():
+    rows = numeric(500).select("x0", year=2010 + pl.int_range(500) % 10).with_columns(y="year")
+    assert rows.with_columns(year=2025).rf.predict_interval(fit(rows))["pred_high"].min() > 2025
+
+
+def test_a_wild_target_is_named():
+    with pytest.warns(rfv.errors.DataWarning, match="One value of 'y', 9999"):
+        fit(numeric(200).with_columns(pl.col("y").shift(fill_value=9999)))
+
+
 def test_leaving_a_row_out_does_not_tilt_the_classes():
     tables = (numeric(24, seed, 100).with_columns(y=pl.int_range(24) < 12) for seed in range(15))
     assert_allclose(np.mean([fit(rows).summary()["auc"][0] for rows in tables]), 0.5, atol=0.1)

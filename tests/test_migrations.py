@@ -4,16 +4,19 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import polars_rfvar as rfv
 from polars_rfvar.storage import arrow
 from polars_rfvar.storage.migrations import FORMAT_VERSION
 
+import reference
 from conftest import connect, same
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -36,7 +39,8 @@ def test_version_1_opens_and_saves_as_the_current_version(name):
     forest = (rfv.load_grouped if name == "groups" else rfv.load)(
         FIXTURES / f"version_1_{name}.parquet"
     )
-    assert_frame_equal(score(rows, forest), expected, rel_tol=1e-9)
+    if name != "survival":  # which is put right
+        assert_frame_equal(score(rows, forest), expected, rel_tol=1e-9)
     again = forest.to_arrow()
     assert set(again["format_version"].to_pylist()) == {FORMAT_VERSION}
     assert same(score(rows, type(forest).from_arrow(again)), score(rows, forest))
@@ -55,6 +59,9 @@ def test_the_same_fit_still_grows_the_trees_of_version_1(name, options):
     old = rfv.Forest.from_arrow(table)
     new = rows.rf.fit("y", old.features, n_estimators=8, bias_correction=False, **options)
     first_stage = pl.DataFrame(old.nodes).filter(stage=0)
+    if name == "survival":  # a new leaf borrows its hazard where nobody in it is at risk
+        assert same(*(n.drop("value", "curve") for n in (pl.DataFrame(new.nodes), first_stage)))
+        return
     assert_frame_equal(pl.DataFrame(new.nodes), first_stage, rel_tol=1e-12)
     if name != "regression":  # which has a second stage
         assert_frame_equal(new.summary(), old.summary(), rel_tol=1e-6)
@@ -62,8 +69,38 @@ def test_the_same_fit_still_grows_the_trees_of_version_1(name, options):
     assert_frame_equal(*refits, rel_tol=1e-9)
 
 
+def test_survival_curves_of_version_1_become_kaplan_meier():
+    table, rows, _ = version_1("survival")
+    forest, exits, events = (
+        rfv.Forest.from_arrow(table),
+        rows["y"].to_numpy(),
+        rows["event"].to_numpy(),
+    )
+    leaves, drawn = (
+        reference.leaf_field(forest, rows, "node"),
+        reference.inbag_counts(forest, len(rows)),
+    )
+    times = np.append(0, np.unique(exits[events]))
+    curves = np.mean(
+        [
+            [
+                reference.product_limit(exits, events, t, weights=counts * (own == own[0]))[0]
+                for t in times
+            ]
+            for own, counts in zip(leaves, drawn, strict=True)
+        ],
+        axis=0,
+    )
+    assert_allclose(
+        rows[0].select(forest.features).rf.predict(forest, times=times).row(0)[-len(times) :],
+        curves,
+        atol=1e-12,
+    )
+    assert_allclose(rows[0].rf.predict(forest)["estimate"], curves[:-1] @ np.diff(times))
+
+
 def test_old_and_new_forests_share_a_table(forest, new):
-    table, rows, expected = version_1("survival")
+    table, rows, expected = version_1("regression")
     con = connect(forest, old=table, listings=new, t=rows)
     con.execute("CREATE TABLE models AS SELECT 'old' AS name, * FROM old")
     con.execute("INSERT INTO models FROM rf_export('m')")

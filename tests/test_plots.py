@@ -30,4 +30,6 @@ def test_survival_curves_have_a_band_each(train):
     curves = rows.rf.average(
         rows.rf.fit("y", n_estimators=20, **options), "colour", times=[0.5, 1, 2]
     )
-    assert drawn(plots.survival(curves, "colour")).count('aria-roledescription="area mark"') == 4
+    chart = plots.survival(curves, "colour")
+    assert drawn(chart).count('aria-roledescription="area mark"') == 4
+    assert {layer.mark.interpolate for layer in chart.layer} == {"step-after"}

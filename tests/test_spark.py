@@ -9,7 +9,7 @@ import pytest
 
 from polars_rfvar import limits
 
-from conftest import same, with_ids
+from conftest import roles_of, same, with_ids
 
 sql = pytest.importorskip("pyspark.sql")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME") or os.environ.get("CI")):
@@ -56,10 +56,7 @@ def test_a_forest_is_broadcast_once(spark, new, forest, monkeypatch):
 
 def test_fits_and_refits_equal_the_local_ones(spark, case):
     rows, new, forest, _ = case
-    frame, options = (
-        spark.createDataFrame(rows.to_arrow()).repartition(3),
-        {"event": "event"} if forest.task == "survival" else {},
-    )
+    frame, options = spark.createDataFrame(rows.to_arrow()).repartition(3), roles_of(rows)
     fitted = rfs.fit(frame, forest.target, n_estimators=60, **options)
     assert same(new.rf.predict_se(fitted), new.rf.predict_se(forest))
     assert same(

@@ -17,8 +17,10 @@ from polars_rfvar.correction.pairs import PairSearch
 from polars_rfvar.correction.terms import KINDS, Term
 from polars_rfvar.kernels.numerics.tables import take_step, total_by_place
 
-_SWEEPS, _SEARCHES = 10, (2, 5)  # pairs are looked for after these sweeps
+_SWEEPS, _MOST_SWEEPS = 10, 60  # outcomes that a feature settles for certain need many
+_SEARCHES = 2, 5  # pairs are looked for after these sweeps
 _WHOLE_SWEEPS = 0, 1, 2, 6  # the others pass over the faint effects
+_SETTLED, _EVERY = 0.005, 7  # the mean move of a logarithm in a sweep, on every few rows
 _FAINT = 0.1  # a strength far within the noise of one estimate
 _SIGNALS = np.append(0, 4.0 ** np.arange(14))  # a prior variance over a typical estimate's
 _FIRST_CHANCES = np.append(0.5, 0.5 * 0.3 * 0.7 ** np.arange(14))
@@ -71,8 +73,9 @@ class _Backfit:
     """The state of every fit: a member's output. Arrays over rows are (rows, fits)."""
 
     def __init__(self, lesson: Lesson) -> None:
-        self.lesson, self.constants, self.effects = lesson, lesson.start().ravel(), list[_Effect]()
-        self.weights = np.ascontiguousarray(np.repeat(lesson.weights, lesson.y.shape[1], axis=0).T)
+        start, self.lesson, self.effects = lesson.start(), lesson, list[_Effect]()
+        self.constants = start.ravel()
+        self.weights = np.ascontiguousarray(np.repeat(lesson.weights, start.shape[1], axis=0).T)
         self.sums = np.tile(self.constants, (lesson.data.n_rows, 1))
         self.chances = np.tile(_FIRST_CHANCES[:, None], (len(KINDS), 1, len(self.constants)))
         self.prior_counts = _PRIOR_COUNT * self.chances
@@ -88,10 +91,10 @@ class _Backfit:
         by_member = self.sums.reshape(len(weights), lesson.n_members, -1)
         slopes, curvatures = link.slopes(lesson.y[:, None], by_member)
         slopes = slopes.reshape(weights.shape) * weights
-        curvatures = np.broadcast_to(curvatures, by_member.shape).reshape(weights.shape) * weights
+        curvatures = curvatures.reshape(weights.shape) * weights
         information = curvatures.sum(axis=0)
         noise = np.maximum(np.square(slopes).sum(axis=0) / information, 1e-12)
-        if link.is_probability:  # classes that are told apart perfectly still have their noise
+        if not link.has_noise:  # outcomes that are told apart perfectly still have their noise
             noise = np.maximum(noise, (curvatures * weights).sum(axis=0) / information)
         step = link.damping * slopes.sum(axis=0) / information
         step = step.clip(-link.largest_step, link.largest_step)
@@ -136,14 +139,24 @@ class _Backfit:
         return share * steps
 
 
+def sums_of(additive: Additive, n_rows: int) -> Floats:
+    """Return (members, rows, outputs), for the training rows."""
+    sums = np.repeat(additive[0][:, None], n_rows, axis=1)
+    for term, table in additive[1]:
+        sums += np.take(table, term.places, axis=1)
+    return sums
+
+
 def fit_additive(
     lesson: Lesson, terms: list[Term], coarse: Callable[[int], Term | None] | None = None
 ) -> Additive:
     """Fit the terms, and any pairs if `coarse` is given to make a feature's term for them."""
     fit, search = _Backfit(lesson), None
     fit.add(terms)
-    for sweep in range(_SWEEPS):
-        slopes = fit.sweep(sweep in _WHOLE_SWEEPS)
+    for sweep in range(_SWEEPS if lesson.link.has_noise else _MOST_SWEEPS):
+        before, slopes = fit.sums[::_EVERY].copy(), fit.sweep(sweep in _WHOLE_SWEEPS)
+        if sweep >= _SWEEPS - 1 and np.abs(fit.sums[::_EVERY] - before).mean() < _SETTLED:
+            break
         if coarse and sweep in _SEARCHES:
             strongest = sorted(fit.effects, key=lambda effect: -effect.strength)
             candidates = (coarse(effect.term.axes[0].feature) for effect in strongest)

@@ -7,9 +7,8 @@ import numpy as np
 
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.folds import Lesson
-from polars_rfvar.kernels.growing.criteria import SQUARED_ERROR, SUMMED_ERROR
 from polars_rfvar.kernels.growing.draws import thin
-from polars_rfvar.kernels.growing.workspace import Problem, allocate
+from polars_rfvar.kernels.growing.workspace import SQUARED_ERROR, SUMMED_ERROR, Problem, allocate
 from polars_rfvar.kernels.numerics.tables import total_by_place
 from polars_rfvar.model.growing import grow_splits, problem_of
 from polars_rfvar.model.settings import Settings
@@ -19,7 +18,6 @@ from polars_rfvar.parallel import Workers, ranges
 _DEPTH = 6
 _FIRST_STEP, _LARGEST_STEP, _DOUBLING = 0.15, 0.5, 50  # a long run has much left to learn
 _SHARE, _MOST_ROWS = 0.75, 12_000  # of a member's rows choose a tree's splits. All fill its leaves
-_PRIOR_ROWS = 0.3  # a leaf's value is shrunk as if it had this many more rows, at 0
 _ROUND = 4  # stages between two measures of the loss
 
 Stages = list[list[Trees]]  # in each stage, runs of trees that give each member one
@@ -45,7 +43,7 @@ class _Team:
         self, lesson: Lesson, members: slice, sums: Floats, problems: list[Problem], seed: int
     ) -> None:
         self.lesson, self.first, self.sums, self.seed = lesson, members.start, sums[members], seed
-        self.weights = np.repeat(lesson.weights[members, :, None], lesson.y.shape[1], axis=2)
+        self.weights = np.repeat(lesson.weights[members, :, None], sums.shape[2], axis=2)
         self.allowed = (lesson.weights[members] > 0).view(np.uint8)
         self.share = min(_SHARE, _MOST_ROWS / lesson.data.n_rows)
         self.problems, self.scratch = problems, allocate(problems[0], lesson.data.n_rows)
@@ -55,17 +53,18 @@ class _Team:
 
     def _grow(self, stage: int) -> Trees:
         """Split on the loss's slopes, and take a Newton step in each leaf."""
-        lesson, link, width = self.lesson, self.lesson.link, self.lesson.y.shape[1]
+        lesson, link, width = self.lesson, self.lesson.link, self.sums.shape[2]
         slopes, curvatures = link.slopes(lesson.y, self.sums)
         first, counts = stage * lesson.n_members + self.first, self.allowed.copy()
         thin(counts, self.share, self.seed + 1, first, np.empty(1, np.uint64))
-        problem = self.problems[stage % 2]._replace(target=slopes.reshape(-1, width))
+        target = link.to_split_on(slopes, stage)
+        problem = self.problems[stage % 2]._replace(target=target.reshape(-1, target.shape[2]))
         trees, _ = grow_splits(problem, counts, self.seed, first, self.scratch)
         reached = trees.route(lesson.data.codes)
         totals = np.zeros((trees.leaf_starts[-1], 2, width))
         pulls, masses = ((part * self.weights).reshape(-1, width) for part in (slopes, curvatures))
         total_by_place(reached.ravel(), pulls, masses, totals)
-        values = totals[:, 0] / (totals[:, 1] + _PRIOR_ROWS)
+        values = link.leaf_steps(totals[:, 0], totals[:, 1])
         step = min(_FIRST_STEP * (1 + stage / _DOUBLING), _LARGEST_STEP)
         values = step * values.clip(-link.largest_step, link.largest_step)
         self.sums += values.take(reached, axis=0)
@@ -74,7 +73,7 @@ class _Team:
         return trees
 
 
-def _problems(lesson: Lesson, settings: Settings, effort: Effort) -> list[Problem]:
+def _problems(lesson: Lesson, target: Floats, settings: Settings, effort: Effort) -> list[Problem]:
     """Stages take turns: random cuts follow smooth effects, and the best cuts sharp ones."""
     width = lesson.data.codes.shape[1]
     shallow = replace(
@@ -87,16 +86,16 @@ def _problems(lesson: Lesson, settings: Settings, effort: Effort) -> list[Proble
         replace(shallow, splitter="random", max_features=width),
         replace(shallow, splitter="best", max_features=max(width // 2, min(width, 2))),
     )
-    criterion = SQUARED_ERROR if lesson.y.shape[1] == 1 else SUMMED_ERROR
-    problems = (problem_of(lesson.data, lesson.y, criterion, turn) for turn in turns)
-    return [problem._replace(target_stride=lesson.y.size) for problem in problems]
+    criterion = SQUARED_ERROR if target.shape[1] == 1 else SUMMED_ERROR
+    problems = (problem_of(lesson.data, target, criterion, turn) for turn in turns)
+    return [problem._replace(target_stride=target.size) for problem in problems]
 
 
 def boost(
     lesson: Lesson, sums: Floats, settings: Settings, seed: int, effort: Effort, workers: Workers
 ) -> tuple[Stages, Floats]:
     """Add stages to `sums` (members, rows, outputs). Returns them, and the rows' judged sums."""
-    problems = _problems(lesson, settings, effort)
+    problems = _problems(lesson, lesson.link.to_split_on(sums[0], 0), settings, effort)
     shares = ranges(lesson.n_members, lesson.n_members, workers.n_threads)
     teams = [_Team(lesson, members, sums, problems, seed) for members in shares]
     best = lesson.judged(sums)

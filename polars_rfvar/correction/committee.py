@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_rfvar.arrays import Floats
-from polars_rfvar.correction.additive import Additive, fit_additive
+from polars_rfvar.correction.additive import Additive, fit_additive, sums_of
 from polars_rfvar.correction.axes import as_tree
 from polars_rfvar.correction.boosting import ROUGH, THOROUGH, Effort, Stages, boost
 from polars_rfvar.correction.folds import Lesson
@@ -24,10 +24,11 @@ _NOISE_FLOOR = 0.01  # of its mean. It keeps the logarithm finite where rows are
 @dataclass(frozen=True)
 class Committee:
     trees: Trees
-    estimate: Floats  # (rows, outputs), by the member that missed each row
+    sums: Floats  # (rows, outputs), by the member that missed each row
     rounding: (
         Floats  # each output's squared error from the additive stage's bins, on the link's scale
     )
+    n_pairs: int
     description: str
 
 
@@ -50,9 +51,8 @@ def _run(
 ) -> _Run:
     """Boost from an additive fit."""
     constants, tables = start
-    sums, effects = np.repeat(constants[:, None], lesson.data.n_rows, axis=1), Stages()
+    sums, effects = sums_of(start, lesson.data.n_rows), Stages()
     for term, table in tables:
-        sums += np.take(table, term.places, axis=1)
         tree = as_tree(term.axes, term.places)
         effects.append([_with_values(tree.times(lesson.n_members), table)])
     seed = derive(settings.seed, "boosting", type(lesson.link).__name__, bool(tables))
@@ -100,8 +100,9 @@ def fit_estimate(
     trees = _as_trees([(first, shares * factors), (alone, (1 - shares) * factors)])
     description = _describe(lesson.n_members, first, alone, float(shares.mean()))
     rounding = sum(term.rounding(table.mean(axis=0)) for term, table in additive[1])
-    estimate = lesson.link.mean(blended(shares)) * lesson.scales
-    return Committee(trees, estimate, rounding * (shares * lesson.scales) ** 2, description)
+    rounding = rounding * (shares * lesson.scales) ** 2
+    n_pairs = sum(len(term.axes) > 1 for term, _ in additive[1])
+    return Committee(trees, blended(shares) * lesson.scales, rounding, n_pairs, description)
 
 
 def fit_noise(

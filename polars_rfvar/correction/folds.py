@@ -1,17 +1,41 @@
 """The rows that each member of a committee learns from, and those that judge it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.data.dataset import Dataset, row_hashes
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.tasks.links import Link
 
+_LEAST_DISTINCT = 30
 _LUCK = 2.0  # in log likelihood
+
+
+def with_copies_as_clusters(data: Dataset) -> Dataset:
+    """A member that saw a row's copy has not missed it.
+
+    Rows are copies if sharing all features almost always means sharing the outcome. Otherwise they
+    met by chance.
+    """
+    if data.clusters is not None:
+        return data
+    alike = np.unique(row_hashes(data.codes), return_inverse=True)[1]
+    if not _LEAST_DISTINCT <= alike.max() + 1 < data.n_rows:
+        return data
+    outcomes = np.unique(data.outcome, axis=1, return_inverse=True)[1]
+    copies = np.unique(alike * data.n_rows + outcomes, return_inverse=True)[1]
+    n_alike, n_copies, n_agree = (
+        counts @ (counts - 1.0) for counts in map(np.bincount, (alike, copies, outcomes))
+    )
+    if 1 - n_copies / n_alike >= 0.1 * (1 - n_agree / (data.n_rows * (data.n_rows - 1))):
+        return data
+    is_common = np.bincount(copies)[copies] > max(2, data.n_rows / 50)  # as all zeros may be
+    units = np.where(is_common, -1 - np.arange(data.n_rows), copies)
+    return replace(data, clusters=np.unique(units, return_inverse=True)[1].astype(np.int32))
 
 
 def deal(data: Dataset, n_members: int, seed: int, by_class: bool) -> Codes:
@@ -29,8 +53,8 @@ class Lesson:
     """What a committee is to learn."""
 
     data: Dataset
-    y: Floats  # (rows, outputs), of a size near 1
-    scales: Floats  # what turns `y` into the estimand's units
+    y: Floats  # (rows, columns), as the link reads them; of a size near 1
+    scales: Floats  # for each output: what turns it into the estimand's units
     link: Link
     folds: Codes
     n_members: int
@@ -63,8 +87,7 @@ class Lesson:
     def start(self) -> Floats:
         """Each member's best constant, as (members, outputs)."""
         weights = self.weights + self.row_weights * self.link.is_probability / self.data.n_rows
-        means = [np.average(self.y, axis=0, weights=own) for own in weights]
-        return self.link.of_mean(np.array(means))
+        return self.link.start(self.y, weights)
 
     def judged(self, sums: Floats) -> Floats:
         """From `sums` (members, rows, outputs), each row's by the member that missed it."""

@@ -1,12 +1,12 @@
 """What the missed folds show of a committee."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction import constants
+from polars_rfvar.correction.committee import Committee
 from polars_rfvar.correction.folds import Lesson
 from polars_rfvar.model.correction import PointErrors
 
@@ -17,17 +17,11 @@ class Judged:
 
     lesson: Lesson
     residuals: Floats
-    noise: Floats  # what errors are in proportion to: a mean absolute residual, or p (1 - p)
+    noise: Floats  # what errors are in proportion to: see `Estimand.sensitivity`, or `fit_noise`
+    variances: Floats  # the expected squares of the residuals
     sample: np.ndarray  # some of the rows
     deviations: Floats  # (members, sample, outputs), from the members' mean
-    rounding: Floats  # see `Committee`
-
-    @cached_property
-    def variances(self) -> Floats:
-        """Each outcome's expected squared residual."""
-        if self.lesson.link.is_probability:
-            return self.noise
-        return self.noise**2 * self.lesson.mean((self.residuals / self.noise) ** 2)
+    committee: Committee
 
     def point_errors(self) -> list[PointErrors]:
         lesson, sample, n_members = self.lesson, self.sample, self.lesson.n_members
@@ -36,10 +30,12 @@ class Judged:
         own = own * n_members / (n_members - 1)
         leverage = np.maximum(lesson.mean(-own * self.residuals[sample], sample), 0)
         of_mean = np.array([lesson.data.variance_of_mean(column) for column in self.residuals.T])
+        of_mean *= constants.few_units(lesson.data.n_units)
         to_spread = constants.FROM_SPREAD * constants.jackknife(n_members)
-        noise = lesson.mean(self.noise**2)
-        pooled = constants.FROM_LEVERAGE * leverage + constants.FROM_UNSEEN * of_mean
-        pooled += self.rounding * (noise if lesson.link.is_probability else 1)
+        noise = lesson.mean(self.noise**2) + 1e-300
+        share = constants.FROM_LEVERAGE[: 1 + self.committee.n_pairs][-1]
+        pooled = np.hypot(share * leverage, constants.FROM_UNSEEN * of_mean)
+        pooled += lesson.link.doubt(self.committee.rounding, np.sqrt(noise))
         out_of_bag = pooled + to_spread * lesson.mean(own**2, sample) / n_members
         shared = of_mean / np.maximum(out_of_bag, 1e-300)
         parts = np.array([pooled / noise, out_of_bag / noise, shared])

@@ -64,7 +64,7 @@ class PairSearch:
             return []
         evidence = self._evidence(slopes) * self.open
         best = np.argsort(-evidence, axis=None, kind="stable")[:_PAIRS_A_ROUND]
-        best = best[evidence.flat[best] > 1 + np.log(self.open.sum())]
+        best = best[evidence.flat[best] > 1 + np.log(self.open.sum() * slopes.shape[1])]
         self.open.flat[best] = False
         pairs = zip(*np.divmod(best, len(self.terms)), strict=True)
         return [_joined(self.terms[first], self.terms[second]) for first, second in pairs]

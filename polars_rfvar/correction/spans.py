@@ -3,8 +3,8 @@
 import numpy as np
 
 from polars_rfvar.arrays import Floats
+from polars_rfvar.correction.basis import choose_knots, with_centres
 from polars_rfvar.correction.folds import Lesson
-from polars_rfvar.correction.means import choose_knots
 from polars_rfvar.correction.reading import mean_over, member_sums
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.kernels.routing.splits import FEATURE_SHIFT, RULE
@@ -12,6 +12,7 @@ from polars_rfvar.model.correction import N_STAND_INS, Span
 from polars_rfvar.model.trees import Trees
 
 _ROWS, _MOST_FEATURES = 96, 64
+_LEAST_GAP, _MOST_GAPS = 0.2, 20  # in standard deviations
 _MATTERS = 0.1  # of the noise. A smaller effect only widens the interval of a missing value
 
 
@@ -30,12 +31,19 @@ def _effects(
     return dict(zip(features.tolist(), effects, strict=True))
 
 
-def _extent(values: Floats, counts: np.ndarray) -> tuple[float, float, float]:
-    """Return the two ends, and the standard deviation."""
-    if len(values) < 2 or (width := float(values[-1] - values[0])) == 0:
-        return 0.0, 0.0, 0.0
-    variance = float(np.cov((values - values[0]) / width, aweights=counts, ddof=0))
-    return float(values[0]), float(values[-1]), min(width * variance**0.5, 1e300)
+def _extent(values: Floats, counts: np.ndarray) -> tuple[tuple[float, ...], float]:
+    """Return the edges and the spread. One far value must not hide the emptiness before it."""
+    if len(values) < 2 or values[-1] == values[0]:
+        return (), 0.0
+    ranks = np.cumsum(counts)
+    low, high = values[np.searchsorted(ranks, np.array([0.005, 0.995]) * ranks[-1])]
+    low, high = (low, high) if high > low else values[[0, -1]]
+    scaled = (values.clip(low, high) - low) / (high - low)
+    spread = min(float(high - low) * float(np.cov(scaled, aweights=counts, ddof=0)) ** 0.5, 1e300)
+    gaps = np.diff(values)
+    wide = np.flatnonzero(gaps > _LEAST_GAP * spread)
+    before = np.sort(wide[np.argsort(-gaps[wide], kind="stable")[:_MOST_GAPS]])
+    return tuple(values[np.sort(np.r_[0, before, before + 1, len(values) - 1])].tolist()), spread
 
 
 def _stand_ins(feature: int, values: Floats, counts: np.ndarray) -> Floats:
@@ -46,7 +54,12 @@ def _stand_ins(feature: int, values: Floats, counts: np.ndarray) -> Floats:
 
 
 def learn_spans(
-    lesson: Lesson, halves: list[Floats], committee: Trees, units: tuple[float, ...], noise: Floats
+    lesson: Lesson,
+    halves: list[Floats],
+    committee: Trees,
+    units: tuple[float, ...],
+    noise: Floats,
+    n_outputs: int,
 ) -> tuple[Span, ...]:
     """`halves` are half of each ordered feature's distinct values, and `noise` each output's."""
     data, spans = lesson.data, []
@@ -54,11 +67,11 @@ def learn_spans(
     order = np.argsort(-uses, kind="stable")
     used = order[: min(np.count_nonzero(uses), _MOST_FEATURES)]
     effects = _effects(lesson, committee, units, used)
-    knots = choose_knots(lesson, halves, order)
+    knots = choose_knots(lesson, halves, order, n_outputs)
     for feature, values in enumerate(halves):
         counts, effect = np.bincount(data.codes[:, feature]), effects.get(feature, np.empty(0))
-        complete, matters = not counts[0], len(effect) and (effect > _MATTERS * noise).any()
-        stand_ins = _stand_ins(feature, values, counts) if complete and matters else np.empty(0)
+        matters = not counts[0] and len(effect) and (effect > _MATTERS * noise).any()
+        stand_ins = _stand_ins(feature, values, counts) if matters else np.empty(0)
         known = tuple(effect.tolist()), tuple(stand_ins.tolist()), knots.get(feature, ())
-        spans.append(Span(*_extent(values, counts[1:]), complete, *known))
-    return tuple(spans)
+        spans.append(Span(*_extent(values, counts[1:]), int(counts[0]), *known, ()))
+    return with_centres(tuple(spans), lesson, halves, order, n_outputs)

@@ -82,7 +82,7 @@ def _of_category(data: Dataset, feature: int, codes: Codes, coarse: bool) -> Ter
     common = common[counts[common] > 1]  # so an ID column has no level to learn
     if not len(common) or counts.max() == len(codes):
         return None
-    # Levels are ordered by their first rows, so that renaming them changes nothing.
+    # Levels are ordered by their first rows, and not by their names.
     firsts = np.full(len(counts), len(codes))
     np.minimum.at(firsts, codes, np.arange(len(codes)))
     of_code, size = np.zeros(len(counts), np.int32), len(common) + 1

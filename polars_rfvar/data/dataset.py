@@ -12,6 +12,7 @@ from polars_rfvar.arrays import NOTHING, Codes, Counts, Floats, Mask
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.kernels.compiler.lanes import LANES
+from polars_rfvar.kernels.numerics.streams import hash_rows
 
 
 def take_codes(codes: Codes, rows: NDArray[Any]) -> Codes:
@@ -19,6 +20,12 @@ def take_codes(codes: Codes, rows: NDArray[Any]) -> Codes:
     shape = len(rows), codes.shape[1]
     padded = np.zeros(shape[0] * shape[1] + LANES, np.int32)
     return np.take(codes, rows, axis=0, out=padded[:-LANES].reshape(shape), mode="clip")
+
+
+def row_hashes(codes: Codes) -> NDArray[np.uint64]:
+    hashes = np.empty(len(codes), np.uint64)
+    hash_rows(codes, hashes)
+    return hashes
 
 
 def count_units(n_rows: int, clusters: Codes | None) -> int:

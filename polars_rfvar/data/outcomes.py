@@ -30,10 +30,12 @@ def plain_bounds(values: Floats) -> tuple[float | None, float | None]:
 
     An end at which rows pile up is one. So is 0, if no value is beyond it, and 1 for shares.
     """
-    low, high, piled = float(values.min()), float(values.max()), max(10, len(values) / 20)
+    distinct, counts = np.unique(values, return_counts=True)
+    low, high = float(distinct[0]), float(distinct[-1])
+    piled = max(10, len(values) / 20, 2 * np.median(counts) * (len(counts) > 7))
     floor = 0.0 if low >= 0 else None
     ceiling = 0.0 if high <= 0 else 1.0 if low >= 0 and 0.9 < high <= 1 else None
-    at_low, at_high = (values == low).sum() >= piled, (values == high).sum() >= piled
+    at_low, at_high = counts[[0, -1]] >= piled
     return low if at_low else floor, high if at_high else ceiling
 
 

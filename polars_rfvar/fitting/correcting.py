@@ -5,15 +5,17 @@ from functools import partial
 
 import numpy as np
 
+from polars_rfvar import checks
 from polars_rfvar.arrays import Floats
-from polars_rfvar.correction.additive import fit_additive
+from polars_rfvar.correction.basis import training_basis
 from polars_rfvar.correction.committee import fit_estimate, fit_noise
-from polars_rfvar.correction.folds import Lesson, deal
+from polars_rfvar.correction.folds import Lesson, deal, with_copies_as_clusters
 from polars_rfvar.correction.judging import Judged
-from polars_rfvar.correction.means import fit_means, training_basis
+from polars_rfvar.correction.means import fit_means
 from polars_rfvar.correction.reading import mean_over, member_sums
 from polars_rfvar.correction.spans import learn_spans
 from polars_rfvar.correction.terms import term_of
+from polars_rfvar.correction.trends import fit_smooth
 from polars_rfvar.data.dataset import Dataset, coarsen
 from polars_rfvar.data.grid import FeatureValues, finite_range
 from polars_rfvar.data.outcomes import plain_bounds
@@ -23,8 +25,10 @@ from polars_rfvar.model.correction import Correction, OutputErrors, Span
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.parallel import Workers
+from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks.task import Task
 
-_MANY_ROWS = 20_000  # from here on there are five members, and not ten
+_MANY_ROWS = 20_000  # from here on, or sooner with many outputs, there are five members
 _SAMPLE = 4000  # rows on which the members are compared
 
 
@@ -37,29 +41,45 @@ def distinct_halves(columns: FeatureValues, n_codes: np.ndarray) -> list[Floats]
     return [np.clip(values, *finite_range(values)) / 2 for values in distinct]
 
 
-def _lesson(model: Model, data: Dataset) -> Lesson:
-    link, y = model.task.link, model.task.expected(data)
-    n_members = min(10 if data.n_rows < _MANY_ROWS else 5, data.n_units)
-    folds = deal(data, n_members, model.settings.seed, link.is_probability)
-    scales = np.ones(y.shape[1])
-    if not link.is_probability:  # the same numbers, whatever the outcome's units
+def _warn_of_a_wild_value(task: Task, data: Dataset, y: Floats) -> None:
+    for name, outcome, squares in zip(
+        task.columns, data.outcome, (y.T - y.mean(axis=0)[:, None]) ** 2, strict=True
+    ):
+        if (
+            len(squares) >= 50
+            and squares.max() > 0.9 * squares.sum()
+            and len(np.unique(squares)) > 2
+        ):
+            checks.warn(
+                f"One value of {name!r}, {outcome[squares.argmax()]:g}, holds over 90% of its "
+                "variance, and blurs every estimate. If it is a mistake, drop that row."
+            )
+
+
+def _lesson(task: Task, data: Dataset, seed: int) -> Lesson:
+    link, y, scales = task.link, task.expected(data), np.ones(len(task.sum_units))
+    is_large = data.n_rows * max(len(scales) / 4, 1) >= _MANY_ROWS
+    n_members = min(5 if is_large else 10, data.n_units)
+    if link.has_noise:  # the same numbers, whatever the outcome's units
         largest = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1)
         y = coarsen(y / largest)
+        _warn_of_a_wild_value(task, data, y)
         spreads = np.where(y.any(axis=0), y.std(axis=0), 1)
         y, scales = y / spreads, largest * spreads
+    folds = deal(data, n_members, seed, link.is_probability)
     return Lesson(data, np.ascontiguousarray(y), scales, link, folds, n_members)
 
 
 def _outputs(
-    model: Model, judged: Judged, estimate: Floats, spans: tuple[Span, ...], halves: list[Floats]
+    task: Task, judged: Judged, estimate: Floats, spans: tuple[Span, ...], halves: list[Floats]
 ) -> tuple[OutputErrors, ...]:
     lesson, data, outputs = judged.lesson, judged.lesson.data, []
-    scores = model.task.conformity(data, estimate, judged.residuals / judged.noise)
+    scores = task.conformity(data, estimate, judged.residuals / (judged.noise + 1e-300))
     # Where a few rows hold most of the weight, the table supports no more than they do.
     most = data.n_rows if 4 * lesson.effective_rows > data.n_rows else lesson.effective_rows // 5
-    means = fit_means(judged, partial(training_basis, spans, data, halves))
+    means = fit_means(judged, spans, partial(training_basis, spans, data, halves))
     for j, (of_points, of_means) in enumerate(zip(judged.point_errors(), means, strict=True)):
-        bounds = (None, None) if lesson.link.is_probability else plain_bounds(data.outcome[j])
+        bounds = plain_bounds(data.outcome[j]) if lesson.link.has_noise else (None, None)
         has_scores = j < scores.shape[1]
         table = residual_table(scores[:, j], lesson.row_weights, int(most)) if has_scores else ()
         outputs.append(OutputErrors(of_points, of_means, *bounds, table))
@@ -68,31 +88,51 @@ def _outputs(
 
 def correct(
     model: Model, data: Dataset, halves: list[Floats], settings: Settings, workers: Workers
-) -> tuple[Model, Floats]:
-    """Return the corrected model, and each row's estimate by the member that missed it."""
-    lesson, units = _lesson(model, data), model.task.estimand.units
+) -> Model:
+    """Return the corrected model, measured on each row by the member that missed it."""
+    task, data = model.task.for_correction(data), with_copies_as_clusters(data)
+    lesson, units = _lesson(task, data, settings.seed), task.sum_units
     terms = list(filter(None, (term_of(data, halves, j) for j in range(len(halves)))))
     coarse = None if settings.max_depth in (0, 1) else partial(term_of, data, halves, coarse=True)
-    additive = fit_additive(lesson, terms, coarse)
-    fitted = fit_estimate(lesson, additive, units, settings, workers)
-    committee, estimate = fitted.trees, fitted.estimate
-    committees, residuals = [committee], lesson.y * lesson.scales - estimate
-    if lesson.link.is_probability:
-        noise, typical = estimate * (1 - estimate), np.ones(len(units))
-    else:
+    fitted = fit_estimate(lesson, fit_smooth(lesson, terms, coarse), units, settings, workers)
+    task, committees = task.corrected(data, fitted.sums), [fitted.trees]
+    link, reference = task.link, task.reference
+    estimate = reference.from_sums(link, fitted.sums)
+    residuals = task.judged_residuals(data, fitted.sums, estimate)
+    if link.has_noise:
+        residuals = lesson.y * lesson.scales - estimate  # as coarse as `y`
         of_noise, noise = fit_noise(lesson, residuals, terms, settings, workers)
-        committees, typical = [committee, of_noise], np.sqrt(lesson.mean(residuals**2))
+        committees.append(of_noise)
+        variances, typical = (
+            noise**2 * lesson.mean((residuals / noise) ** 2),
+            np.sqrt(lesson.mean(residuals**2)),
+        )
+    else:
+        noise, typical = reference.sensitivity(link, fitted.sums, estimate)[0], np.ones(1)
+        variances = noise * lesson.mean(residuals**2) / (lesson.mean(noise) + 1e-300)
     sample = np.sort(permutation(data.n_rows, 0)[:_SAMPLE])
-    sums = member_sums(committee, lesson.n_members, data.codes[sample], units, workers)
-    members = lesson.link.mean(sums)
-    judged = Judged(lesson, residuals, noise, sample, members - mean_over(members), fitted.rounding)
-    spans = learn_spans(lesson, halves, committee, units, typical)
+    sums = member_sums(fitted.trees, lesson.n_members, data.codes[sample], units, workers)
+    members = reference.from_sums(link, sums)
+    deviations = members - mean_over(members)
+    judged = Judged(lesson, residuals, noise, variances, sample, deviations, fitted)
+    spans = learn_spans(lesson, halves, fitted.trees, units, typical, reference.width)
     correction = Correction(
         n_members=lesson.n_members,
         n_stages=tuple(trees.n_trees // lesson.n_members for trees in committees),
         effective_rows=lesson.effective_rows,
         description=fitted.description,
         spans=spans,
-        outputs=_outputs(model, judged, estimate, spans, halves),
+        outputs=_outputs(task, judged, estimate, spans, halves),
     )
-    return replace(model, correction=correction, committees=tuple(committees)), estimate
+    roles = replace(model.roles, task=task)
+    model = replace(model, roles=roles, correction=correction, committees=tuple(committees))
+
+    def predict(estimand: Estimand) -> Floats:
+        return estimand.from_sums(link, fitted.sums)
+
+    own = fitted.sums
+    if task.compares_rows:  # leaving rows out tilts a member's level away from them
+        levels = sums.mean(axis=1)
+        own = (own - (levels - levels.mean(axis=0))[lesson.folds]).round(9)
+    measures = task.measures(data, model.within_bounds(task.estimand.from_sums(link, own)), predict)
+    return replace(model, report=model.report | {"n_never_oob": 0} | measures)

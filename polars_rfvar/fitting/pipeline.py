@@ -43,13 +43,11 @@ def fit_model(
     halves = distinct_halves(columns, roles.n_codes[: len(columns)])
     del rows, columns  # a lazy or filtered frame's copy is not needed while the trees grow
     model = _train(replace(roles, task=task), data, settings, workers)
-    report = counts | model.report
     if settings.bias_correction:
         small = replace(settings, min_samples_leaf=options.min_samples_leaf or 1)
-        model, estimate = correct(model, data, halves, small, workers)
-        report |= {"n_never_oob": 0} | task.measures(data, model.within_bounds(estimate))
+        model = correct(model, data, halves, small, workers)
     grid = drop_unused_thresholds(model.stages + model.committees, model.grid)
-    return replace(model, grid=grid, report=report)
+    return replace(model, grid=grid, report=counts | model.report)
 
 
 def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
@@ -57,11 +55,13 @@ def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) ->
     header = roles, settings, data.fingerprint(task.labels), data.sketches
     model = Model(*header, (), {}, data.grid, (trees,), samples, data.positions, data.clusters)
     estimate = out_of_bag_estimates(model, data, workers, task.estimand)
-    report = {
+    report: dict[str, Any] = {
         "n_clusters": None if data.clusters is None else data.n_units,
         "n_never_oob": int(np.isnan(estimate[:, 0]).sum()),
-        **roles.task.measures(data, estimate, partial(out_of_bag_estimates, model, data, workers)),
     }
+    predict = partial(out_of_bag_estimates, model, data, workers)
+    unmeasured = dict.fromkeys(task.measure_names())  # a correction measures itself
+    report |= unmeasured if settings.bias_correction else task.measures(data, estimate, predict)
     model = replace(model, report=report | _UNSETTLED)
     if not settings.has_errors:
         return model

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Codes
 from polars_rfvar.data import frames, overlap
-from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.data.dataset import Dataset, row_hashes
 from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.grid import Grid, even_grid, rank_columns
 from polars_rfvar.data.labelled import LabelledRows
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader, choose_features
 from polars_rfvar.errors import InputError
-from polars_rfvar.kernels.numerics.streams import hash_rows
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.options import Takes, option
@@ -73,12 +72,6 @@ class RoleOptions(TaskOptions):
         return Roles(task, learnt, self.weights, self.cluster), rows
 
 
-def _hashes(codes: Codes) -> NDArray[np.uint64]:
-    hashes = np.empty(len(codes), np.uint64)
-    hash_rows(codes, hashes)
-    return hashes
-
-
 def _in_order(task: Task, data: Dataset, hashes: NDArray[np.uint64]) -> Dataset:
     order = np.argsort(hashes)
     ascending = hashes[order]
@@ -104,7 +97,7 @@ def code_training_rows(
         data = _dataset(roles.task, rows, grid, grid.encode_all(columns, workers))
     else:
         data = _dataset(roles.task, rows, *rank_columns(columns, roles.n_codes, workers))
-    sketches, hashes = overlap.sketch(columns, data.outcome[0]), _hashes(data.codes)
+    sketches, hashes = overlap.sketch(columns, data.outcome[0]), row_hashes(data.codes)
     task, outcome = roles.task.settled(data, hashes)
     return task, _in_order(task, replace(data, outcome=outcome, sketches=sketches), hashes)
 
@@ -123,7 +116,7 @@ def code_held_out_rows(model: Model, frame: Any, workers: Workers) -> tuple[Data
     columns = FeatureReader(roles.features).read(rows.frame)
     data = _dataset(task, rows, model.grid, model.grid.encode_all(columns, workers))
     seen = overlap.repeats_training(model.sketches, columns, data.outcome[0])
-    return _in_order(task, data, _hashes(data.codes)), seen
+    return _in_order(task, data, row_hashes(data.codes)), seen
 
 
 def find_training_rows(

@@ -81,7 +81,7 @@ def _leaves(task: Task, leaves: Leaves, n_splits: np.ndarray, is_plain: bool) ->
 
 
 def node_schema(model: Model) -> dict[str, Any]:
-    wide = model.correction and model.task.estimand.width > 1
+    wide = model.correction and len(model.task.sum_units) > 1
     return NODES | model.task.node_schema | (SEVERAL_VALUES if wide else {})
 
 

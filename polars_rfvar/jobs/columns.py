@@ -38,6 +38,9 @@ def in_units(
         origin = 0 if difference else estimand.centres[shown.output]
         values = measures[..., place] * estimand.units[shown.output] + origin
         values = (not difference) - values if shown.complement else values
+        most = estimand.most_known[shown.output] if estimand.most_known else np.inf
+        if most < np.inf:
+            values = np.where((values > most) | difference, np.nan, 0.0)
         yield shown, place, values if bounds == UNBOUNDED else np.clip(values, *bounds)
 
 
@@ -58,6 +61,8 @@ class Intervals:
         columns: dict[str, Floats] = {}
         for shown, place, estimate in in_units(estimand, measures[0], difference):
             variance, unit = measures[1, :, place], estimand.units[shown.output]
+            is_past = estimand.most_known and estimand.most_known[shown.output] < np.inf
+            variance = np.where(np.isnan(estimate), np.nan, 0.0 if is_past else variance)
             std_error = np.sqrt(np.where(variance < 0, np.nan, variance)) * unit
             if estimand.is_probability and calibrated and not difference:
                 found = probability_interval(estimate, std_error, self.conf_level)

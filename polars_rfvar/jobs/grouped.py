@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.data import frames, groups
-from polars_rfvar.errors import InputError, InputTypeError, UnseenWarning
+from polars_rfvar.errors import InputError, InputTypeError, UnknownOutputError, UnseenWarning
 from polars_rfvar.forest.public import GroupedForests, model_of
 from polars_rfvar.jobs.shapes import RowJob
 from polars_rfvar.model.model import Model
@@ -29,14 +29,19 @@ def naming_group(key: Any, by: list[str]) -> Iterator[None]:
 
 
 class ByGroup(RowJob):
-    """Rows of a group with no forest get nulls, and so do classes that a group never had."""
+    """Rows of a group with no forest get nulls, as do classes and causes that a group never had."""
 
     def __init__(self, forests: GroupedForests, build: Callable[[Model], RowJob], unseen: str):
         self.by, self.strict, self.warned = forests.by, unseen == "error", False
-        self.members = {}
+        self.members, self.lacking = {}, set()
         for key, forest in forests.items():
-            with naming_group(key, self.by):
-                self.members[key] = build(model_of(forest))
+            try:
+                with naming_group(key, self.by):
+                    self.members[key] = build(model_of(forest))
+            except UnknownOutputError:
+                self.lacking.add(key)
+                if len(self.lacking) == len(forests):
+                    raise
         first = next(iter(self.members.values()))
         self.inputs = list(dict.fromkeys([*self.by, *first.inputs]))
         self.needs_all_rows = first.needs_all_rows
@@ -51,7 +56,7 @@ class ByGroup(RowJob):
                 with naming_group(key, self.by):
                     parts.append(pl.DataFrame(self.members[key](batch[rows])))
             else:
-                unknown.append(key)
+                unknown += [] if key in self.lacking else [key]
                 parts.append(parts[0].clear(len(rows)))
             order.append(rows)
         if unknown:

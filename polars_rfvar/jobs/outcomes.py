@@ -10,15 +10,25 @@ import polars as pl
 from polars_rfvar.arrays import Floats
 from polars_rfvar.errors import InputError
 from polars_rfvar.fitting.rows import require_training_rows
+from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.out_of_bag import require_out_of_bag
 from polars_rfvar.jobs.predictors import Predictor
 from polars_rfvar.jobs.scoring import CorrectedScoring, Scoring
-from polars_rfvar.jobs.shapes import RowJob
-from polars_rfvar.model.model import Pool
+from polars_rfvar.jobs.shapes import RowJob, floats
+from polars_rfvar.model.model import Model, Pool
 from polars_rfvar.model.reading import Prediction
 
 RANGE_COLUMNS = "estimate", "pred_low", "pred_high"
 _BELOW_ROUNDING = 1 - 1e-6  # scores are stored in single precision
+
+
+def _about_weights(model: Model) -> str | None:
+    """Return advice, if the weights have cut the table of residuals short."""
+    if model.correction and 4 * (effective := model.correction.effective_rows) <= len(
+        model.positions
+    ):
+        return f"even out the weights, which leave only {effective:,.0f} effective rows"
+    return None
 
 
 def _outside(scoring: Scoring, scores: tuple[float, ...], conf_level: float) -> int:
@@ -26,9 +36,7 @@ def _outside(scoring: Scoring, scores: tuple[float, ...], conf_level: float) -> 
     outside = int((1 - conf_level) * (len(scores) + 1) + 1e-9)
     if scores and outside:
         return outside
-    correction, fix = scoring.model.correction, "refit with more rows and trees"
-    if correction and 4 * (effective := correction.effective_rows) <= len(scoring.model.positions):
-        fix = f"even out the weights, which leave only {effective:,.0f} effective rows"
+    fix = _about_weights(scoring.model) or "refit with more rows and trees"
     raise InputError(
         f"conf_level={conf_level} is more than {len(scores):,} out-of-bag residuals can "
         f"support. Lower it, or {fix}."
@@ -67,6 +75,9 @@ class CorrectedQuantiles(Predictor):
         self, scoring: CorrectedScoring, levels: dict[str, float], factors: Any = None
     ) -> None:
         tables, chances = [e.residuals or (0.0,) for e in scoring.outputs], list(levels.values())
+        rarest, fix = min(min(chances), 1 - max(chances)), _about_weights(scoring.model)
+        if fix and not factors and rarest * (len(tables[0]) + 1) < 1:
+            raise InputError(f"These quantiles lie too far out. Ask for inner ones, or {fix}.")
         factors = factors or [np.quantile(table, chances, method="weibull") for table in tables]
         scores = list(map(NormalDist().inv_cdf, np.clip(chances, 1e-4, 1 - 1e-4)))
         self.stems, self.scores = tuple(levels), np.array(scores)[:, None, None]
@@ -82,6 +93,31 @@ class CorrectedQuantiles(Predictor):
         usual = found.noise * self.spreads
         further = np.where(found.doubt > 0, np.sqrt(usual**2 + found.doubt) - usual, 0)
         return found.estimate + self.factors * found.noise + self.scores * further
+
+
+class CurveQuantiles(RowJob):
+    """The first event time at which a row's curve has fallen by each level, or null."""
+
+    def __init__(self, scoring: Scoring, levels: dict[str, float]) -> None:
+        self.scoring, self.levels = scoring, np.array(list(levels.values()))
+        self.inputs, self.schema = scoring.model.roles.feature_names, floats(levels)
+
+    def learn(self, reference: pl.DataFrame) -> Floats:
+        data, _ = require_training_rows(
+            self.scoring.model, reference, "train", self.scoring.workers
+        )
+        return self.scoring.model.task.quantile_grid(data)
+
+    def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
+        times = np.append(self.learnt, np.nan)
+        scoring = replace(self.scoring, estimand=self.scoring.estimand.at(self.learnt))
+
+        def measure(found: Prediction) -> Floats:
+            above = ~(found.estimate <= 1 - self.levels[:, None, None] + 1e-12)
+            return times[above.sum(axis=2, keepdims=True)]
+
+        found = scoring.measure_rows(batch, measure, self.needs_all_rows)
+        return as_series(dict(zip(self.schema, found[:, :, 0], strict=True)))
 
 
 class LikelyClasses(Predictor):

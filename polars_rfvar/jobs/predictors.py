@@ -32,13 +32,8 @@ class Predictor(RowJob):
             columns |= {stem + shown.suffix: v for stem, v in zip(self.stems, values, strict=True)}
         return as_series(columns)
 
-    def measures(self, batch: pl.DataFrame) -> Floats:
-        if self.needs_all_rows:
-            return self.scoring.measure_out_of_bag(batch, self.measure)
-        return self.scoring.measure(batch.height, self.scoring.of(batch), self.measure)
-
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
-        measures = self.measures(batch)
+        measures = self.scoring.measure_rows(batch, self.measure, self.needs_all_rows)
         return [*self.scoring.estimand.verdicts(measures[0]), *self.show(measures)]
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self, TypeVar
 
 import numpy as np
 import polars as pl
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.correction import means, reading
-from polars_rfvar.correction.folds import deal
+from polars_rfvar.correction import means, novelty, reading
+from polars_rfvar.correction.folds import deal, with_copies_as_clusters
 from polars_rfvar.data.features import values_of
 from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.data.reader import FeatureReader
@@ -50,6 +50,13 @@ class Scoring:
         codes, kept = self.model.grid.encode(columns, rows), (self.keep_trees, self.with_noise)
         return read_forest(self.model, codes, self.estimand, None, *kept, workers)
 
+    def measure_rows(
+        self, batch: pl.DataFrame, measure: Callable[[Prediction], Floats], out_of_bag: bool
+    ) -> Floats:
+        if out_of_bag:
+            return self.measure_out_of_bag(batch, measure)
+        return self.measure(batch.height, self.of(batch), measure)
+
     def measure_out_of_bag(
         self, train: pl.DataFrame, measure: Callable[[Prediction], Floats]
     ) -> Floats:
@@ -78,7 +85,7 @@ class Scoring:
 
     @property
     def _cells_a_row(self) -> int:
-        return self.n_layers * (self.estimand.width if self.keep_trees else 1)
+        return self.n_layers * (self.estimand.width if self.keep_trees else 1) + self.estimand.width
 
     def of_differences(self, batch: pl.DataFrame) -> Block[Prediction]:
         """The same for `contrast`, whose two sides are in the column `COMPUTED`."""
@@ -125,32 +132,39 @@ class CorrectedScoring(Scoring):
 
     correction: Correction
     for_means: bool = False
+    crossed: bool = False  # whether means use their products of features, too noisy for one row
 
-    def of_means(self) -> Self:
+    def of_means(self, crossed: bool) -> Self:
         """An adjusted chance may pass 0 or 1, so it gets a normal interval, cut short of them."""
         estimand = self.estimand
         if estimand.is_probability:
-            bounds = ((_LEAST_CHANCE, 1 - _LEAST_CHANCE),) * estimand.width
+            least = _LEAST_CHANCE * self.model.task.link.is_probability
+            bounds = ((least, 1 - least),) * estimand.width
             estimand = replace(estimand, is_probability=False, own_bounds=bounds)
-        return replace(self, estimand=estimand, for_means=True)
+        estimand = estimand.whole()
+        return replace(self, estimand=estimand, for_means=True, crossed=crossed)
 
     def _predict(
         self, columns: FeatureValues, rows: slice, workers: Workers, own: Codes | None = None
     ) -> Prediction:
         model, codes = self.model, self.model.grid.encode(columns, rows)
-        found = reading.read_committee(model, codes, None if own is None else own[rows], workers)
-        if self.keep_trees or self.with_noise:
-            found = reading.with_novelty(model, found, columns, rows)
+        own, with_errors = None if own is None else own[rows], self.keep_trees or self.with_noise
+        found = reading.read_committee(model, self.estimand, codes, own, with_errors, workers)
         if self.for_means:
-            found = means.layered(model, found, columns, rows)
+            novel = novelty.errors(model, found, columns, rows)
+            found = means.layered(
+                model, self._all_outputs, found, novel, columns, rows, self.crossed
+            )
+        elif with_errors:
+            found = novelty.with_doubt(found, novelty.errors(model, found, columns, rows))
         return found.only(self.estimand.kept)
 
     def measure_out_of_bag(
         self, train: pl.DataFrame, measure: Callable[[Prediction], Floats]
     ) -> Floats:
         model, own = self.model, np.full(train.height, -1, np.int32)
-        _, data = require_training_rows(model, train, "oob=True", self.workers)
-        by_class = model.task.link.is_probability
+        data = require_training_rows(model, train, "oob=True", self.workers)[0]
+        data, by_class = with_copies_as_clusters(data), model.task.link.is_probability
         own[data.positions] = deal(data, self.correction.n_members, model.settings.seed, by_class)
         predict = partial(self._predict, self.reader.read(train), own=own)
         return self.measure(train.height, predict, measure)
@@ -159,9 +173,13 @@ class CorrectedScoring(Scoring):
     def shared(self) -> float:
         return self.outputs[0].points.shared
 
+    @cached_property
+    def _all_outputs(self) -> list[OutputErrors]:
+        return self.model.errors_of(self.estimand, self.for_means)
+
     @property
     def outputs(self) -> list[OutputErrors]:
-        return [self.correction.outputs[output] for output in self.estimand.kept]
+        return [self._all_outputs[output] for output in self.estimand.kept]
 
     @property
     def n_layers(self) -> int:

@@ -73,7 +73,12 @@ class Means(TotalJob):
     def finish(self, totals: Totals) -> list[pl.Series]:
         def measure(groups: slice, version: int) -> Floats:
             means = averages.means_of(totals[groups, version])
-            return np.stack([means.estimate, self.intervals.estimator.of_averages(means)])
+            estimate = (
+                means.estimate
+                if self.difference
+                else self.scoring.estimand.in_order(means.estimate)
+            )
+            return np.stack([estimate, self.intervals.estimator.of_averages(means)])
 
         runs = ranges(len(totals), 2**21 // math.prod(self.totals_shape[1:])) or [slice(0)]
         parts = [np.stack([measure(r, v) for v in range(self.n_versions)], axis=2) for r in runs]

@@ -1,16 +1,17 @@
 """What a corrected forest stores beside its committee's trees. `correction/` fits and reads it."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
-from polars_rfvar.arrays import Floats
+from polars_rfvar.arrays import Codes, Floats
 
 N_STAND_INS = 16
+N_DOUBTS = 6  # the last layers of a mean: see `correction.novelty`
 Size = Annotated[float, Meta(ge=0, le=1e300)]
 
 
@@ -18,20 +19,25 @@ Size = Annotated[float, Meta(ge=0, le=1e300)]
 class Span:
     """How a feature varied in training, and how much that mattered."""
 
-    low: float = 0.0  # halved, as are `high`, `spread` and `knots`, so that no difference overflows
-    high: float = 0.0
-    spread: Size = 0.0  # its standard deviation; 0 for a category
-    complete: bool = False  # whether it had no missing value
-    effects: tuple[Size, ...] = ()  # the standard deviation that it gave each output's sum, if any
-    stand_ins: tuple[float, ...] = ()  # values to average over where it is missing, if it matters
-    knots: tuple[float, ...] = ()  # of the basis for means; for a category, its levels' codes
+    # Values are halved in `edges`, `spread` and `knots`, so that no difference overflows.
+    edges: tuple[float, ...]  # the start and the end of each stretch that its values fill
+    spread: Size  # its standard deviation without the extremes; 0 for a category
+    n_missing: Annotated[int, Meta(ge=0)]
+    effects: tuple[Size, ...]  # the standard deviation that it gave each output's sum, if any
+    stand_ins: tuple[float, ...]  # values to average over where it is missing, if it matters
+    knots: tuple[float, ...]  # of the basis for means; for a category, its levels' codes
+    centres: tuple[float, ...]  # of the columns that it gives to that basis' products
 
 
-def width_of(span: Span, is_category: bool) -> int:
-    """The terms that a feature has in the basis for means."""
-    if is_category or not span.knots:
-        return len(span.knots)
-    return len(span.knots) - 1 + (not span.complete)
+def n_terms(spans: tuple[Span, ...], n_codes: Codes) -> int:
+    """The width of the basis for means."""
+    n_crossed = sum(len(span.centres) for span in spans)
+    own = (
+        len(s.knots) - (not n and not s.n_missing)
+        for s, n in zip(spans, n_codes, strict=True)
+        if s.knots
+    )
+    return 1 + sum(own) + n_crossed * (n_crossed - 1) // 2
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,19 @@ class MeanErrors:
     def matrix(self) -> Floats:
         cells = np.frombuffer(base64.b64decode(self.factor), "<f4").astype(np.float64)
         return cells.reshape(int(len(cells) ** 0.5), -1)
+
+    def from_before(
+        self, before: "MeanErrors | None", share: float, n_members: int
+    ) -> "MeanErrors":
+        """Move from `before` to this. The basis' errors build up, so variances are blended."""
+        own, last = slice(n_members, -N_DOUBTS), self.matrix
+        first, start = (before.matrix, np.array(before.adjustment)) if before else (last.copy(), 0)
+        if before is None:
+            first[own] = 0
+        matrix = first + share * (last - first)
+        parts = (1 - share) ** 0.5 * first[own, own], share**0.5 * last[own, own]
+        matrix[own, own] = np.linalg.qr(np.hstack(parts).T).R.T
+        return MeanErrors.of(start + share * (np.array(self.adjustment) - start), matrix)
 
     def is_square(self, n_cells: int) -> bool:
         try:
@@ -83,3 +102,17 @@ class Correction:
     description: str
     spans: tuple[Span, ...]
     outputs: tuple[OutputErrors, ...]
+
+    def between(
+        self, first: int | None, second: int, share: float, for_means: bool
+    ) -> OutputErrors:
+        """The errors of an output `share` of the way from one stored output to another."""
+        after, before = self.outputs[second], None if first is None else self.outputs[first]
+        if share >= 1:
+            return after
+        ends = np.array([astuple(errors.points) for errors in (before or after, after)])
+        points = PointErrors(*(ends[0] + share * (ends[1] - ends[0])).tolist())
+        if not for_means:
+            return replace(after, points=points)
+        means = after.means.from_before(before.means if before else None, share, self.n_members)
+        return replace(after, points=points, means=means)

@@ -6,7 +6,7 @@ from typing import get_args
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Counts, Floats
+from polars_rfvar.arrays import Codes, Counts, Floats, NamedArrays
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.kernels.growing import workspace
 from polars_rfvar.kernels.growing.grow import Growth, grow_trees
@@ -17,7 +17,7 @@ from polars_rfvar.model.settings import Settings, Splitter
 from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers, ranges
 from polars_rfvar.tasks.leaves import Draws, Leaves
-from polars_rfvar.tasks.task import Task
+from polars_rfvar.tasks.task import Filler, Task
 
 _CELLS_A_RUN = 2**19
 _WORK_A_RUN = 2**22  # keeps a run short on wide tables, so that Ctrl-C is heard
@@ -75,8 +75,7 @@ def grow_splits(
     ), growth.leaves
 
 
-def _fill_leaves(task: Task, data: Dataset, draws: Draws, may_be_empty: bool) -> Leaves:
-    filled = task.fill(draws, data)
+def _as_leaves(task: Task, data: Dataset, filled: NamedArrays, may_be_empty: bool) -> Leaves:
     leaves = Leaves({s.name: filled[s.name] for s in task.statistics if not s.optional})
     leaves["size"] = filled["size"].astype(np.int32)
     if may_be_empty or len(data.weight):
@@ -85,7 +84,7 @@ def _fill_leaves(task: Task, data: Dataset, draws: Draws, may_be_empty: bool) ->
 
 
 def _grow_run(
-    task: Task, data: Dataset, response: Floats, settings: Settings, trees: slice
+    task: Task, data: Dataset, response: Floats, settings: Settings, fill: Filler, trees: slice
 ) -> tuple[Trees, Samples]:
     """Grow a run of trees that begins a group."""
     samples = Samples.draw(settings, data.n_units, trees)
@@ -98,7 +97,7 @@ def _grow_run(
     if apart:
         leaves = bare.route(data.codes, wanted=filling)
     draws = Draws(filling, leaves, bare.leaf_starts)
-    return replace(bare, leaves=_fill_leaves(task, data, draws, apart)), samples
+    return replace(bare, leaves=_as_leaves(task, data, fill(draws), apart)), samples
 
 
 def tree_runs(data: Dataset, settings: Settings, workers: Workers) -> list[slice]:
@@ -110,7 +109,7 @@ def tree_runs(data: Dataset, settings: Settings, workers: Workers) -> list[slice
 
 def grow(task: Task, data: Dataset, settings: Settings, workers: Workers) -> tuple[Trees, Samples]:
     """Grow the plain trees."""
-    grow_run = partial(_grow_run, task, data, task.response(data), settings)
+    grow_run = partial(_grow_run, task, data, task.response(data), settings, task.filler(data))
     runs = workers.spread(grow_run, tree_runs(data, settings, workers), "Growing trees")
     parts, samples = map(list, zip(*runs, strict=True))
     return Trees.concatenate(parts, workers), Samples.concatenate(samples)

@@ -10,7 +10,7 @@ from msgspec import Meta
 from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
-from polars_rfvar.model.correction import Correction
+from polars_rfvar.model.correction import Correction, OutputErrors
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.samples import Samples
 from polars_rfvar.model.settings import Settings
@@ -68,14 +68,16 @@ class Model(Header):
             yield trees, first + stages, numbers
             first += trees.n_trees // size
 
+    def errors_of(self, estimand: Estimand, for_means: bool = False) -> list[OutputErrors]:
+        assert self.correction is not None
+        return [self.correction.between(*own, for_means) for own in estimand.among_references]
+
     def bounded(self, estimand: Estimand) -> Estimand:
         """Give an estimand the bounds that the correction found."""
-        ends = [(e.floor, e.ceiling) for e in self.correction.outputs] if self.correction else []
         low, high = estimand.bounds
-        return replace(
-            estimand,
-            own_bounds=tuple((low if a is None else a, high if b is None else b) for a, b in ends),
-        )
+        ends = [(e.floor, e.ceiling) for e in self.errors_of(estimand)]
+        own = tuple((low if a is None else a, high if b is None else b) for a, b in ends)
+        return replace(estimand, own_bounds=own)
 
     def within_bounds(self, estimate: Floats) -> Floats:
         estimand = self.bounded(self.task.estimand)

@@ -194,7 +194,7 @@ def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> 
     share, corrected = _sample_share(options, n_units, units), options.bias_correction
     if corrected is None:
         published = options.given(ForestOptions).keys() & {"sampling", "splitter", "honest"}
-        corrected = roles.task.corrects_by_default and not published and share != 0.5
+        corrected = roles.task.corrects_by_default(n_rows) and not published and share != 0.5
     filled: dict[str, Any] = {
         "bias_correction": corrected,
         "max_features": _max_features(options.max_features, len(roles.features)),

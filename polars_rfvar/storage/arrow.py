@@ -57,8 +57,9 @@ def _offsets(name: str, columns: NamedArrays, leaf_starts: Any) -> Offsets:
     if not len(columns[name]):
         return np.zeros(len(leaf_starts), np.int64)
     if name in _COUNTED_BY:
-        counter = _COUNTED_BY[name]
-        return offsets_of(columns[counter])[_offsets(counter, columns, leaf_starts)]
+        starts = offsets_of(columns[counter := _COUNTED_BY[name]])
+        width = len(columns[name]) // max(starts[-1], 1)
+        return starts[_offsets(counter, columns, leaf_starts)] * width
     if name in STATISTICS:
         return leaf_starts * np.int64(len(columns[name]) // leaf_starts[-1])
     if name in _BY_SPLIT:
@@ -154,8 +155,8 @@ def _read_stage(rows: pa.Table, stored: list[str]) -> tuple[NamedArrays, Offsets
     for name in _LISTS:  # counters come before what they count
         expected = np.diff(_offsets(name, columns, leaf_starts))
         whole = np.array_equal(lengths[name], expected)
-        if name in _COUNTED_BY:
-            whole &= columns[_COUNTED_BY[name]].sum() == len(columns[name])
+        if name == "levels":
+            whole &= columns["n_levels"].sum() == len(columns[name])
         elif name in _BY_SPLIT:
             whole &= len(columns[name]) == leaf_starts[-1] - len(n_leaves)
         require(whole, f"its {name} has the wrong length")
@@ -188,8 +189,8 @@ def _check_leaves(columns: NamedArrays, statistics: list[Statistic]) -> None:
         if own is None or (own.optional and not len(values)):
             require(not len(values), f"its {name} does not belong to its task")
             continue
-        whole = own.counted_by or len(values) == len(columns["size"]) * own.width
-        require(whole, f"its {name} has the wrong length")
+        count = columns[own.counted_by].sum() if own.counted_by else len(columns["size"])
+        require(len(values) == count * own.width, f"its {name} has the wrong length")
         require(_within(values, *own.bounds), f"its {name} is out of range")
 
 
@@ -221,7 +222,7 @@ def _read(table: pa.Table) -> Model:
     table = _conform(table)
     text = table["header"][0].as_py()
     require(text, "its first tree, which holds the header, is missing")
-    header, lists = read_header(text, table["format_version"][0].as_py())
+    header, lists = read_header(text, version := table["format_version"][0].as_py())
     require_known(lists, _LISTS)
     require(set(lists) <= set(table.column_names), "it lacks a column")
     parts = _parts(table, header)
@@ -233,10 +234,11 @@ def _read(table: pa.Table) -> Model:
     for index, columns in enumerate(stages):
         _check_splits(columns, n_codes)
         size = SIZE if len(columns["weight"]) else SIZE._replace(bounds=(1, 2**31))
-        of_committee = [SIZE, VALUE._replace(width=task.estimand.width)]
+        of_committee = [SIZE, VALUE._replace(width=len(task.sum_units))]
         _check_leaves(
             columns, [size, WEIGHT, *task.statistics] if index < n_plain else of_committee
         )
+    stages[0].update(task.migrated(stages[0], version))
     needs_noise = any(pool.residuals for pool in header.calibration)
     require(not needs_noise or len(stages[0]["noise"]), "its noise is missing")
     require(bool(header.calibration) == header.settings.has_errors, "its calibration is missing")

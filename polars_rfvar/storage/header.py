@@ -10,7 +10,7 @@ import numpy as np
 
 from polars_rfvar import checks, limits
 from polars_rfvar.errors import StoredForestError
-from polars_rfvar.model.correction import N_STAND_INS, Correction, Span, width_of
+from polars_rfvar.model.correction import N_DOUBTS, N_STAND_INS, Correction, Span, n_terms
 from polars_rfvar.model.model import Header
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.storage.migrations import migrate
@@ -50,25 +50,29 @@ def write_header(header: Header, lists: list[str]) -> str:
 def _is_valid(span: Span, n_codes: int, n_outputs: int) -> bool:
     if len(span.effects) not in (0, n_outputs) or len(span.stand_ins) not in (0, N_STAND_INS):
         return False
+    if (
+        len(span.centres) > len(span.knots)
+        or len(span.edges) % 2
+        or (span.spread and not span.edges)
+    ):
+        return False
     if n_codes:
         return all(0 <= code < n_codes for code in span.stand_ins)
-    return len(span.knots) != 1 and bool((np.diff(span.knots) > 0).all())
+    return len(span.knots) != 1 and len(span.centres) < 2 and bool((np.diff(span.knots) > 0).all())
 
 
 def _is_whole(header: Header, correction: Correction) -> bool:
     task, n_codes, settings = header.roles.task, header.roles.n_codes, header.settings
     lengths = len(correction.spans), len(correction.outputs), len(correction.n_stages)
-    expected = len(n_codes), task.estimand.width, 1 if task.link.is_probability else 2
-    if not settings.bias_correction or settings.blind or lengths != expected:
+    if not settings.bias_correction or settings.blind or not task.sum_units:
+        return False
+    if lengths != (len(n_codes), task.reference.width, 1 + task.link.has_noise):
         return False
     spans = list(zip(correction.spans, n_codes, strict=True))
-    n_terms = 1 + sum(width_of(span, n > 0) for span, n in spans)
-    n_cells, means = (
-        (correction.n_members + n_terms + 1) ** 2,
-        [e.means for e in correction.outputs],
-    )
-    return all(_is_valid(span, n, len(means)) for span, n in spans) and all(
-        len(own.adjustment) == n_terms and own.is_square(n_cells) for own in means
+    width, means = n_terms(correction.spans, n_codes), [e.means for e in correction.outputs]
+    n_cells = (correction.n_members + width + N_DOUBTS) ** 2
+    return all(_is_valid(span, n, len(task.sum_units)) for span, n in spans) and all(
+        len(own.adjustment) == width and own.is_square(n_cells) for own in means
     )
 
 

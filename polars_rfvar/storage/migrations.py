@@ -1,6 +1,7 @@
 """Bring an older forest's header up to this format version, one version at a time.
 
 A new option or leaf statistic needs no step here: an old forest gets the default, or none.
+A statistic whose meaning has changed is mended by its task, in `migrated`.
 """
 
 from collections.abc import Callable
@@ -23,6 +24,8 @@ def _from_version_1(header: Json) -> Json:
         },
         "survival": {name: old[name] for name in ("event", "centre", "unit", "horizon")},
     }
+    if kind == "survival":  # the last follow-up was not stored, but it is no later than this
+        own[kind]["follow_up"] = old["centre"] + old["unit"]
     roles["task"] = {"kind": kind, "target": old["name"], **own[kind]}
     settings["max_samples"] = settings.pop("sample_share")
     settings["group_size"] = settings["group_size"] if settings["group_size"] > 1 else None

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from datetime import timedelta
+from typing import Any, Literal
 
 import polars as pl
 
@@ -13,7 +14,7 @@ from polars_rfvar.tasks.classes import Classes
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.regression import Regression
 from polars_rfvar.tasks.several import SeveralTargets
-from polars_rfvar.tasks.survival import Survival
+from polars_rfvar.tasks.survival.task import Survival
 from polars_rfvar.tasks.task import Asked, Task
 
 # By the names that stored forests know them by. The first that accepts a fit takes it.
@@ -32,7 +33,18 @@ class TaskOptions(Options):
         None, "By default, from the target's dtype."
     )
     event: str | None = option(
-        None, "A Boolean or 0/1 column, false where the target is a censored time.", Takes.COLUMNS
+        None,
+        "A Boolean or 0/1 column, false where the target is a censored time; or see `censored`.",
+        Takes.COLUMNS,
+    )
+    censored: str | bool | int | float | None = option(
+        None, "The value of `event` that means no event. Every other one is a competing cause."
+    )
+    entry: str | None = option(
+        None, "A column of the times at which rows came under observation.", Takes.COLUMNS
+    )
+    horizon: float | timedelta | None = option(
+        None, "The end of the restricted mean. By default, the last event time."
     )
 
     def outcome_roles(self, target: Target) -> list[tuple[str, str]]:
@@ -59,12 +71,12 @@ class TaskOptions(Options):
 class OutputChoice(Options):
     """A verb takes those of the options below that suit it."""
 
-    def estimand(self, task: Task) -> Estimand:
-        chosen = self.given(OutputOptions)
+    def estimand(self, task: Task, also: dict[str, Any]) -> Estimand:
+        chosen = self.given(OutputOptions) | also
         kerf = chosen.pop("aggregate", None)
         for name in chosen:
             task.require(name)
-        estimand = task.choose(chosen) if chosen else task.estimand
+        estimand = task.choose(chosen) if chosen else task.usual
         return replace(estimand, kerf=True) if kerf else estimand
 
 
@@ -83,6 +95,15 @@ class Labelled(OutputChoice):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutputOptions(Aggregation, Labelled):
-    time: float | None = option(None, "Give the chance of surviving past this time.")
-    times: Sequence[float] | None = option(None, "The same for each, with the suffix `_<time>`.")
+class Caused(OutputChoice):
+    cause: str | bool | int | float | None = option(
+        None, "Give this cause's cumulative incidence or, with no time, the time lost to it."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputOptions(Caused, Aggregation, Labelled):
+    time: float | timedelta | None = option(None, "Give the chance of surviving past this time.")
+    times: Sequence[float] | Sequence[timedelta] | None = option(
+        None, "The same for each, with the suffix `_<time>`."
+    )

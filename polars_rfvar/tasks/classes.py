@@ -16,8 +16,8 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.features import distinct, kind_of, values_of
 from polars_rfvar.data.frames import as_lists
 from polars_rfvar.data.outcomes import read_numbers
-from polars_rfvar.errors import InputError, InputTypeError
-from polars_rfvar.kernels.growing.criteria import ENTROPY, GINI, SQUARED_ERROR
+from polars_rfvar.errors import InputError, InputTypeError, UnknownOutputError
+from polars_rfvar.kernels.growing.workspace import ENTROPY, GINI, SQUARED_ERROR
 from polars_rfvar.kernels.leaves.fill import class_shares
 from polars_rfvar.kernels.leaves.readout import Sums, read_steps
 from polars_rfvar.tasks.estimand import Estimand, Shown
@@ -75,6 +75,15 @@ class Chances(Estimand):
 
 class ManyChances(Chances):
     """With more, a leaf has a step for each class in it."""
+
+    def whole(self) -> Self:
+        return replace(self, keeps_all=True)
+
+    def in_order(self, means: Floats) -> Floats:
+        if not self.keeps_all:
+            return means
+        shares = np.maximum(means, 1e-8)
+        return shares / shares.sum(axis=-1, keepdims=True)
 
     def read(
         self,
@@ -204,9 +213,9 @@ class Classes(Task):
     def link(self) -> Link:
         return Softmax() if self._many else Logit()
 
-    @property
-    def corrects_by_default(self) -> bool:
-        return len(self.labels) <= limits.CORRECTED_CLASSES
+    def corrects_by_default(self, n_rows: int) -> bool:
+        fits = not self._many or n_rows * len(self.labels) <= limits.CORRECTED_CLASS_CELLS
+        return fits and len(self.labels) <= limits.CORRECTED_CLASSES
 
     def expected(self, data: Dataset) -> Floats:
         return (
@@ -233,7 +242,7 @@ class Classes(Task):
         label = chosen["label"]
         if label not in self.labels and not (isinstance(label, str) and label in self._by_name):
             hint = checks.suggestion(str(label), self._by_name)
-            raise InputError(
+            raise UnknownOutputError(
                 f"label={label!r} is not a class of {self.target!r}.{hint} "
                 f"The classes are {checks.listed(self.sorted_labels)}."
             )

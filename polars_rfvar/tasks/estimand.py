@@ -10,6 +10,7 @@ import polars as pl
 from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.kernels.leaves.readout import Sums, read_values
 from polars_rfvar.tasks.leaves import Leaves
+from polars_rfvar.tasks.links import Link
 
 UNBOUNDED = (-np.inf, np.inf)
 _NO_NOISE = np.empty(0, np.float32)
@@ -21,6 +22,14 @@ class Shown(NamedTuple):
     suffix: str = ""
     output: int = 0
     complement: bool = False  # show 1 minus the output
+
+
+class Between(NamedTuple):
+    """An output as a blend of two whose errors a correction stores. None is one with no error."""
+
+    first: int | None
+    second: int
+    share: float  # of the second
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,10 @@ class Estimand:
     bounds: tuple[float, float] = UNBOUNDED
     is_probability: bool = False
     own_bounds: tuple[tuple[float, float], ...] = ()  # for each output, in place of `bounds`
+    most_known: tuple[
+        float, ...
+    ] = ()  # for each output, infinity, or where it turns from 0 to null
+    keeps_all: bool = False  # even if one output is shown
     kerf: bool = False  # whether a tree counts by the size of its leaf
 
     @property
@@ -47,7 +60,8 @@ class Estimand:
     @cached_property
     def kept(self) -> list[int]:
         """The outputs that are worked out: all, unless a single one is shown."""
-        return [self.shown[0].output] if len(self.shown) == 1 else list(range(len(self.pools)))
+        is_single = len(self.shown) == 1 and not self.keeps_all
+        return [self.shown[0].output] if is_single else list(range(len(self.pools)))
 
     @cached_property
     def _scaling(self) -> tuple[Floats, Floats]:
@@ -84,6 +98,31 @@ class Estimand:
         outputs, so that every variance estimator applies to them.
         """
         return means, None
+
+    def from_sums(self, link: Link, sums: Floats) -> Floats:
+        """From a committee's sums to the outputs."""
+        return link.mean(sums)
+
+    def sensitivity(self, link: Link, sums: Floats, estimate: Floats) -> tuple[Floats, Floats]:
+        """For a link with no noise of its own: how far an error in the sums moves each output,
+        and the variance that the output has apart from them."""
+        return estimate * (1 - estimate), np.zeros_like(estimate)
+
+    @cached_property
+    def among_references(self) -> list[Between]:
+        return [Between(None, output, 1.0) for output in range(self.width)]
+
+    def at(self, times: Floats) -> "Estimand":
+        """For a curve: the same one, at these ascending times."""
+        raise NotImplementedError
+
+    def whole(self) -> Self:
+        """Keep whatever `in_order` needs."""
+        return self
+
+    def in_order(self, means: Floats) -> Floats:
+        """Mend adjusted means (..., outputs) that break a rule among the outputs."""
+        return means
 
     def typical_error(self, among_trees: Floats, noise: Floats | None) -> Floats | None:
         """The mean absolute error of nearby training rows, where that can be said."""

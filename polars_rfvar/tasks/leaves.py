@@ -17,8 +17,8 @@ class Statistic(NamedTuple):
     name: str
     dtype: str
     bounds: tuple[float, float] = (-1e300, 1e300)  # a stored forest outside them is damaged
-    width: int = 1  # the items of each leaf,
-    counted_by: str | None = None  # or the statistic that counts them
+    width: int = 1  # the items of each leaf, or of each thing
+    counted_by: str | None = None  # that this statistic counts
     optional: bool = False
 
 
@@ -48,6 +48,11 @@ class Leaves(NamedArrays):
     @cached_property
     def steps(self) -> Steps:
         return Steps(offsets_of(self["n_steps"]), self["step_key"], self["step_value"])
+
+    @cached_property
+    def cache(self) -> dict[Any, Any]:
+        """For arrays that a task derives from these."""
+        return {}
 
     @cached_property
     def kerf_weight(self) -> Floats:
@@ -81,10 +86,11 @@ class Draws:
         group_by_leaf(self.counts, leaves, self._scratch(), starts, members)
         return starts[:-1], members
 
-    def in_steps(self, fill: Any, *arrays: Any) -> NamedArrays:
+    def in_steps(self, fill: Any, *arrays: Any, most: int = 0) -> NamedArrays:
         """Return the statistics that a kernel writes as `fill(*members, steps, *arrays)`."""
         starts, members = self.members()
-        steps = Steps(np.zeros_like(starts), np.empty(len(members)), np.empty(len(members)))
+        most = most or len(members)
+        steps = Steps(np.zeros_like(starts), np.empty(most), np.empty(most))
         fill(starts, members, steps, *arrays)
         keys, values = (part[: steps.starts[-1]].copy() for part in steps[1:])
         sizes = np.diff(steps.starts).astype(np.int32)

@@ -13,9 +13,11 @@ MOST_LOG_ODDS = 12.0  # so that no probability is certain
 class Link:
     """The identity, with squared error."""
 
+    has_noise = True  # whether the outcome's scatter must be learnt, and does not follow its mean
     is_probability = False
     largest_step = np.inf  # Newton's method overshoots where the loss is far from quadratic
     damping = 1.0
+    trends: Floats | None = None  # (trends, outputs), if smooth effects have fewer outputs
 
     def mean(self, sums: Floats) -> Floats:
         return sums
@@ -23,9 +25,21 @@ class Link:
     def of_mean(self, mean: Floats) -> Floats:
         return mean
 
-    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats | float]:
+    def start(self, y: Floats, weights: Floats) -> Floats:
+        """The best constants (members, outputs), given each member's weights for the rows."""
+        return self.of_mean(np.array([np.average(y, axis=0, weights=own) for own in weights]))
+
+    def recentred(self, y: Floats, sums: Floats, weights: Floats) -> Floats:
+        """The constants to add to `sums` (members, rows, outputs), by two of Newton's steps."""
+        constants = np.zeros_like(sums[:, :1])
+        for _ in range(2):
+            pulls, masses = (weights[:, None] @ part for part in self.slopes(y, sums + constants))
+            constants += np.clip(pulls / (masses + 0.5), -1, 1)
+        return constants[:, 0]
+
+    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats]:
         """Return the loss's downhill slope and its curvature."""
-        return y - sums, 1.0
+        return y - sums, np.broadcast_to(1.0, sums.shape)
 
     def losses(self, y: Floats, sums: Floats) -> Floats:
         return (y - sums) ** 2
@@ -34,8 +48,31 @@ class Link:
         """The loss that a unit of log likelihood is worth."""
         return 2 * loss
 
+    def to_split_on(self, slopes: Floats, stage: int) -> Floats:
+        return slopes
 
-class Logit(Link):
+    def leaf_steps(self, slopes: Floats, curvatures: Floats) -> Floats:
+        """Newton's step from the leaves' totals, shrunk as if each had part of a row more."""
+        return slopes / (curvatures + 0.3)
+
+    def doubt(self, variances: Floats, noise: Floats) -> Floats:
+        """Carry variances of the sums over to outputs that have this `noise`."""
+        return variances
+
+
+class LogLink(Link):
+    """A logarithmic scale, whose loss is a log likelihood."""
+
+    has_noise = False
+
+    def dispersion(self, loss: Floats) -> Floats | float:
+        return 1.0
+
+    def doubt(self, variances: Floats, noise: Floats) -> Floats:
+        return variances * noise**2
+
+
+class Logit(LogLink):
     """The log odds of the second of two classes."""
 
     is_probability, largest_step = True, 3.0
@@ -46,15 +83,12 @@ class Logit(Link):
     def of_mean(self, mean: Floats) -> Floats:
         return np.log(mean) - np.log1p(-np.minimum(mean, 1 - 1e-12))
 
-    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats | float]:
+    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats]:
         chances = self.mean(sums)
         return y - chances, chances * (1 - chances)
 
     def losses(self, y: Floats, sums: Floats) -> Floats:
         return -np.log(np.abs(1 - y - self.mean(sums)))
-
-    def dispersion(self, loss: Floats) -> Floats | float:
-        return 1.0
 
 
 class Softmax(Logit):
@@ -86,7 +120,7 @@ class Log(Link):
     def of_mean(self, mean: Floats) -> Floats:
         return np.log(mean)
 
-    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats | float]:
+    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats]:
         ratios = y / self.mean(sums)
         return ratios - 1, (1 + ratios) / 2
 
@@ -95,3 +129,23 @@ class Log(Link):
 
     def dispersion(self, loss: Floats) -> Floats | float:
         return 0.5
+
+
+class OfTrends(LogLink):
+    """Another link, seen through its `trends`."""
+
+    def __init__(self, whole: Link, trends: Floats) -> None:
+        self.whole, self.basis = whole, trends
+        self.largest_step, self.damping = whole.largest_step, whole.damping
+
+    def start(self, y: Floats, weights: Floats) -> Floats:
+        return np.zeros((len(weights), len(self.basis)))
+
+    def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats]:
+        slopes, curvatures = self.whole.slopes(y, _times(sums, self.basis))
+        return _times(slopes, self.basis.T), _times(curvatures, self.basis.T**2) + 1e-12
+
+
+def _times(values: Floats, matrix: Floats) -> Floats:
+    """One flat product, which is much faster than a stack of them."""
+    return (values.reshape(-1, len(matrix)) @ matrix).reshape(*values.shape[:-1], -1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset, coarsen
 from polars_rfvar.data.outcomes import centre_and_unit, read_numbers
-from polars_rfvar.kernels.growing.criteria import SQUARED_ERROR
+from polars_rfvar.kernels.growing.workspace import SQUARED_ERROR
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.leaves import NOISE, VALUE, Leaves, Statistic
 from polars_rfvar.tasks.task import (

@@ -14,7 +14,7 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset, coarsen
 from polars_rfvar.data.frames import as_lists
 from polars_rfvar.errors import InputError
-from polars_rfvar.kernels.growing.criteria import SUMMED_ERROR
+from polars_rfvar.kernels.growing.workspace import SUMMED_ERROR
 from polars_rfvar.tasks.estimand import Estimand, Shown
 from polars_rfvar.tasks.leaves import Leaves, Statistic
 from polars_rfvar.tasks.regression import Regression

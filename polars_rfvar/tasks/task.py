@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.leaves import Draws, Leaves, Statistic
 from polars_rfvar.tasks.links import Link
 
+Filler = Callable[[Draws], NamedArrays]
 Predict = Callable[[Estimand], Floats]
 # From a run of trees' leaves (trees, 1 + terms, rows) and leaf starts, to (trees, terms).
 TreeRises = Callable[[Codes, Codes], Floats]
@@ -38,7 +39,7 @@ class Task(ABC):
     headline: ClassVar[str]  # the measure that stands for the rest
     offers: ClassVar[tuple[str, ...]] = ()  # the verbs and options that not every task has
     sorts_rows: ClassVar[bool] = False  # whether the criterion needs rows in the response's order
-    least_leaf: ClassVar[int] = 1
+    compares_rows: ClassVar[bool] = False  # whether its loss is of the order of the estimates
     node_schema: ClassVar[dict[str, Any]] = {}  # columns of `nodes` that only this task has
     target: Any
     labels: tuple[Any, ...] = ()  # what the outcome's numbers stand for
@@ -70,6 +71,10 @@ class Task(ABC):
     # Growing
 
     @property
+    def least_leaf(self) -> int:
+        return 1
+
+    @property
     @abstractmethod
     def criteria(self) -> dict[str, int]:
         """The grower's criterion for each name that `criterion=` takes, the default first."""
@@ -83,6 +88,9 @@ class Task(ABC):
     def statistics(self) -> list[Statistic]:
         """What each leaf holds, beside its size and weight."""
 
+    def filler(self, data: Dataset) -> Filler:
+        return partial(self.fill, data=data)
+
     def fill(self, draws: Draws, data: Dataset) -> NamedArrays:
         """Return the leaves' statistics, with their `size` and total `weight`."""
         centres = np.array(self.estimand.centres[: len(data.outcome)])
@@ -92,16 +100,37 @@ class Task(ABC):
 
     # The correction, if the task offers `bias_correction`
 
+    def for_correction(self, data: Dataset) -> Self:
+        """Return the task with whatever its link needs of the rows."""
+        return self
+
+    def corrected(self, data: Dataset, sums: Floats) -> Self:
+        """Return the task once each row has its sums, by the member that missed it."""
+        return self
+
+    @property
+    def sum_units(self) -> tuple[float, ...]:
+        """The unit of each value in a committee's leaf."""
+        return self.estimand.units
+
+    @property
+    def reference(self) -> Estimand:
+        """The outputs whose errors are stored."""
+        return self.estimand
+
+    def judged_residuals(self, data: Dataset, sums: Floats, estimate: Floats) -> Floats:
+        """Return values (rows, outputs) whose means are the errors of `reference`."""
+        return self.expected(data) - estimate
+
     @property
     def link(self) -> Link:
         return Link()
 
-    @property
-    def corrects_by_default(self) -> bool:
+    def corrects_by_default(self, n_rows: int) -> bool:
         return "bias_correction" in self.offers
 
     def expected(self, data: Dataset) -> Floats:
-        """What the estimand is the mean of, as (rows, outputs) in its units."""
+        """What the link reads. Here, what the estimand is the mean of, in its units."""
         return (data.outcome.T - self.estimand.centres) / self.estimand.units
 
     def conformity(self, data: Dataset, estimate: Floats, scaled_residuals: Floats) -> Floats:
@@ -113,10 +142,19 @@ class Task(ABC):
     @cached_property
     @abstractmethod
     def estimand(self) -> Estimand:
-        """What verbs estimate by default, with every output shown."""
+        """What the measures read, with every output shown."""
+
+    @property
+    def usual(self) -> Estimand:
+        """What verbs estimate by default."""
+        return self.estimand
 
     def choose(self, chosen: dict[str, Any]) -> Estimand:
         """What they estimate given some options, such as `label`, that the task offers."""
+        raise NotImplementedError
+
+    def quantile_grid(self, data: Dataset) -> Floats:
+        """If it offers `times`: those among which a quantile is sought."""
         raise NotImplementedError
 
     @property
@@ -130,6 +168,10 @@ class Task(ABC):
     def residuals(self, data: Dataset, estimate: Floats) -> Floats | None:
         """Return (rows, outputs) in the estimand's units, if the outputs have residuals."""
         return self.expected(data) - estimate
+
+    def migrated(self, leaves: NamedArrays, version: int) -> NamedArrays:
+        """Return the statistics that have changed since a version of the format."""
+        return {}
 
     @abstractmethod
     def describe_leaves(self, leaves: Leaves) -> dict[str, pl.Series]:

@@ -37,9 +37,9 @@ class Threaded(Call):
 class Scored(OutputChoice, Threaded):
     unseen: Literal["missing", "error"] = option("missing", "What a label unseen in training is.")
 
-    def scoring(self, model: Model, workers: Workers) -> Scoring:
+    def scoring(self, model: Model, workers: Workers, **chosen: Any) -> Scoring:
         reader = FeatureReader(model.roles.features, self.unseen)
-        estimand = self.estimand(model.task)
+        estimand = self.estimand(model.task, chosen)
         if model.correction is None or estimand.kerf or self.asks_for_plain_trees:
             return Scoring(model, estimand, reader, workers)
         return CorrectedScoring(
@@ -93,13 +93,16 @@ class WithErrors(Level, OutputOptions, Scored):
         return self.method is not None or not self.calibrate
 
     def errors(
-        self, model: Model, workers: Workers, for_means: bool = False
+        self,
+        model: Model,
+        workers: Workers,
+        of: Literal["points", "differences", "means"] = "points",
     ) -> tuple[Scoring, Intervals]:
         scoring = self.scoring(model, workers)
         if not isinstance(scoring, CorrectedScoring):
             estimator = Estimator.of(model, scoring.estimand, self.method, self.calibrate)
             return scoring, Intervals(estimator, self.conf_level)
-        scoring = scoring.of_means() if for_means else scoring
+        scoring = scoring if of == "points" else scoring.of_means(crossed=of == "means")
         return scoring, Intervals(
             TruthEstimator(scoring.estimand, scoring.outputs), self.conf_level
         )

@@ -47,9 +47,7 @@ def average(call: Average, workers: Workers) -> TotalJob:
     The rows are taken as given: the error is the forest's, and not that of sampling these rows.
     A lazy frame streams.
     """
-    return Means(
-        *call.errors(model_of(call.forest), workers, for_means=True), call.by, call.weights
-    )
+    return Means(*call.errors(model_of(call.forest), workers, "means"), call.by, call.weights)
 
 
 @dataclass(frozen=True)
@@ -75,12 +73,12 @@ def contrast(call: Contrast, workers: Workers) -> RowJob | TotalJob:
     A side that is left out is the row as it is, and `by` groups the rows as they are. At the
     defaults it estimates the true difference, which `predict` shrinks toward 0.
     """
-    errors = call.errors(model_of(call.forest), workers, for_means=True)
+    model = model_of(call.forest)
     if call.average or call.by is not None:
-        return MeanDifferences(*errors, call.by, call.weights)
+        return MeanDifferences(*call.errors(model, workers, "means"), call.by, call.weights)
     if call.weights is not None:
         raise InputError("weights apply to a mean, so they need average=True or by=.")
-    return call.named(Contraster(*errors))
+    return call.named(Contraster(*call.errors(model, workers, "differences")))
 
 
 @dataclass(frozen=True)
@@ -97,7 +95,7 @@ def partial_dependence(call: PartialDependence, workers: Workers) -> TotalJob:
     """The mean prediction when every row's `feature` is set to each value of a grid."""
     listed = isinstance(call.grid, Iterable) and not isinstance(call.grid, str)
     n_points = None if listed else checks.integer("grid", call.grid, 2, 10_000)
-    errors = call.errors(model_of(call.forest), workers, for_means=True)
+    errors = call.errors(model_of(call.forest), workers, "means")
     return Dependence(*errors, call.weights, call.feature, n_points)
 
 

@@ -1,6 +1,7 @@
 """How well a forest predicts."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -43,13 +44,14 @@ def evaluate(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
             blocks = row_blocks(
                 data.n_rows, model.settings.n_estimators, workers, split_small=False
             )
-            if model.correction:
-                parts = workers.map(lambda rows: read_committee(model, data.codes[rows]), blocks)
-                return model.within_bounds(np.concatenate([part.estimate for part in parts]))
-            parts = workers.map(lambda rows: read_forest(model, data.codes[rows], estimand), blocks)
-            return np.concatenate([part.estimate for part in parts])
+            read = partial(
+                read_committee if model.correction else read_forest, model, estimand=estimand
+            )
+            parts = workers.map(lambda rows: read(codes=data.codes[rows]).estimate, blocks)
+            return np.concatenate(list(parts))
 
         estimate = predict(model.task.estimand)
+        estimate = model.within_bounds(estimate) if model.correction else estimate
         n_scored = int((~np.isnan(estimate[:, 0])).sum())
         return pl.DataFrame(
             [{"n_rows": n_scored} | model.task.measures(data, estimate, predict)], schema

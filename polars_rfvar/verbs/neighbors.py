@@ -6,13 +6,13 @@ from dataclasses import KW_ONLY, dataclass, field
 from polars_rfvar import checks
 from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
-from polars_rfvar.jobs.outcomes import CorrectedQuantiles
+from polars_rfvar.jobs.outcomes import CorrectedQuantiles, CurveQuantiles
 from polars_rfvar.jobs.pairs import ForestWeights, Kernel, Quantiles
 from polars_rfvar.jobs.scoring import CorrectedScoring
 from polars_rfvar.jobs.shapes import ListJob, Reference, RowJob
 from polars_rfvar.options import Takes, about, option, within
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks import Aggregation, Labelled
+from polars_rfvar.tasks import Aggregation, Caused, Labelled
 from polars_rfvar.verbs.arguments import OutOfBag, Prefixed, Scored, Table
 from polars_rfvar.verbs.declare import verb
 
@@ -63,7 +63,7 @@ def forest_weights(call: WeightsOf, workers: Workers) -> ListJob:
 
 
 @dataclass(frozen=True)
-class PredictQuantiles(Labelled, OutOfBag, Prefixed, Scored):
+class PredictQuantiles(Caused, Labelled, OutOfBag, Prefixed, Scored):
     forest: Forest
     train: Table = field(metadata=about(_TRAIN))
     quantiles: float | Sequence[float] = field(metadata=about("Levels from 0 to 1."))
@@ -74,7 +74,8 @@ def predict_quantiles(call: PredictQuantiles, workers: Workers) -> RowJob:
     """Add `quantile_<q>`: quantiles of a new outcome at the row.
 
     At the defaults they come from the out-of-bag residuals, scaled by the row's noise. For a plain
-    forest they are quantiles of the training targets under the row's forest weights.
+    forest they are quantiles of the training targets under the row's forest weights. For survival
+    they are times, and null where the row's curve, or a `cause`'s incidence, does not get there.
     """
     model, asked = model_of(call.forest), call.quantiles
     model.task.require("predict_quantiles", "Use predict.")
@@ -82,11 +83,12 @@ def predict_quantiles(call: PredictQuantiles, workers: Workers) -> RowJob:
     if not given or not all(checks.is_number(level) and 0 <= level <= 1 for level in given):
         raise InputError(f"quantiles must be numbers from 0 to 1, not {asked!r}.")
     levels = {f"quantile_{checks.number_text(level)}": level for level in map(float, given)}
-    scoring = call.scoring(model, workers)
-    job = (
-        CorrectedQuantiles(scoring, levels)
-        if isinstance(scoring, CorrectedScoring)
-        else Quantiles(scoring, levels)
-    )
+    job: RowJob
+    if "time" in model.task.offers:
+        job = CurveQuantiles(call.scoring(model, workers, time=0), levels)
+    elif isinstance(scoring := call.scoring(model, workers), CorrectedScoring):
+        job = CorrectedQuantiles(scoring, levels)
+    else:
+        job = Quantiles(scoring, levels)
     job.reference = Reference("train", model.roles.names)
     return call.named(call.perhaps_out_of_bag(model, job))

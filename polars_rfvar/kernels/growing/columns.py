@@ -1,4 +1,4 @@
-"""Squared error, summed over the columns of the target.
+"""Squared error, summed over the target's columns, or over the log-rank scores of its causes.
 
 Each column is quantised on its own scale, so its gains are brought back to the target's before
 they are added. Category levels are ordered by the first, which each node picks at random.
@@ -10,17 +10,18 @@ from polars_rfvar.kernels.compiler.jit import helper, inlined
 from polars_rfvar.kernels.compiler.lanes import LANES, load, splat, store, where
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance
 from polars_rfvar.kernels.growing.gains import squared_error_gains
+from polars_rfvar.kernels.growing.logrank import FIRST_CAUSE, logrank_scores
 from polars_rfvar.kernels.growing.response import Whole, quantize_scores
 from polars_rfvar.kernels.growing.sums import Cuts
-from polars_rfvar.kernels.growing.workspace import Batch, Levels, Node, Problem, Response
+from polars_rfvar.kernels.growing.workspace import LOGRANK, Batch, Levels, Node, Problem, Response
 from polars_rfvar.kernels.numerics.streams import below
 
 
 @inlined
 def _column(response: Response, index: int, node: Node) -> Response:
-    values, weights, scores, row_weights, class_starts, columns = response
+    values, weights, scores, row_weights, class_starts, hazards, joining, columns = response
     values = advance(values, index * (node.size + LANES))
-    return Response(values, weights, scores, row_weights, class_starts, columns)
+    return Response(values, weights, scores, row_weights, class_starts, hazards, joining, columns)
 
 
 @helper
@@ -28,13 +29,16 @@ def prepare_columns(
     problem: Problem, node: Node, weight: float, response: Response, stream: Pointer
 ) -> Whole:
     """Quantise each column that varies in the node."""
-    width, columns = problem.n_columns, response.columns
+    by_cause, columns = problem.criterion == LOGRANK, response.columns
+    width = problem.n_columns - FIRST_CAUSE * by_cause
     first, count, units, explainable = below(stream, width), 0, 0.0, 0.0
     for step in range(width):
-        target = advance(node.matrix, (first + step) % width)
-        own = _column(response, count, node)
-        for i in range(node.size):
-            own.scores[i] = target[node.rows[i] * width]
+        column, own = (first + step) % width, _column(response, count, node)
+        if by_cause:
+            logrank_scores(problem, node, column, own)
+        else:
+            for i in range(node.size):
+                own.scores[i] = node.matrix[node.rows[i] * width + column]
         unit, total, _ = quantize_scores(own.scores, node.size, problem.weighted, own)
         columns[2 * count], columns[2 * count + 1] = unit, total
         count, units = count + (unit > 0), units + unit

@@ -4,18 +4,31 @@ from polars_rfvar.kernels.compiler.jit import inlined
 from polars_rfvar.kernels.compiler.pointers import Pointer
 from polars_rfvar.kernels.growing.columns import column_gains, prepare_columns
 from polars_rfvar.kernels.growing.gains import class_gains, squared_error_gains
+from polars_rfvar.kernels.growing.logrank import FIRST_CAUSE, find_entries, logrank_scores
 from polars_rfvar.kernels.growing.response import (
     Whole,
     find_classes,
     group_classes,
-    logrank_scores,
     quantize_scores,
     quantize_weights,
 )
 from polars_rfvar.kernels.growing.sums import Cuts
-from polars_rfvar.kernels.growing.workspace import Node, Problem, Response, Workspace
+from polars_rfvar.kernels.growing.workspace import (
+    ENTROPY,
+    GINI,
+    LOGRANK,
+    SUMMED_ERROR,
+    Node,
+    Problem,
+    Response,
+    Workspace,
+)
 
-SQUARED_ERROR, GINI, ENTROPY, LOGRANK, SUMMED_ERROR = range(5)
+
+@inlined
+def _has_columns(problem: Problem) -> bool:
+    several_causes = problem.criterion == LOGRANK and problem.n_columns > FIRST_CAUSE + 1
+    return several_causes or problem.criterion == SUMMED_ERROR
 
 
 @inlined
@@ -23,11 +36,13 @@ def prepare_response(problem: Problem, node: Node, response: Response, stream: P
     """Fill `response` for a node."""
     weighted, criterion = problem.weighted, problem.criterion
     weight = quantize_weights(node, problem.weight, response) if weighted else float(node.size)
-    if criterion == SUMMED_ERROR:
+    if criterion == LOGRANK and problem.n_columns > 1:
+        find_entries(problem, node, response)
+    if _has_columns(problem):
         return prepare_columns(problem, node, weight, response, stream)
     scores, n_classes, explainable = node.target, 0, 0.0
     if criterion == LOGRANK:
-        logrank_scores(node, weighted, response)
+        logrank_scores(problem, node, 0, response)
         scores = response.scores
     elif criterion == GINI or criterion == ENTROPY:
         n_classes = find_classes(node, response.class_starts)
@@ -47,7 +62,7 @@ def score_cuts(problem: Problem, node: Node, whole: Whole, cuts: Cuts, work: Wor
     response, batch, levels, criterion = work.response, work.batch, work.levels, problem.criterion
     if criterion == GINI or criterion == ENTROPY:
         class_gains(problem, node, whole, cuts, criterion == ENTROPY, response, batch, levels)
-    elif criterion == SUMMED_ERROR:
+    elif _has_columns(problem):
         column_gains(problem, node, whole, cuts, response, batch, levels)
     else:
         squared_error_gains(problem, node, whole, cuts, response, batch, levels)

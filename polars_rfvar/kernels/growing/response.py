@@ -1,15 +1,14 @@
 """Turn a node's target into the integers that the split search adds up.
 
 Every task becomes one number a row. Squared error uses the target. Log-rank uses the node's
-log-rank scores, whose sum over a child is that test's observed minus expected events. With classes
-it is a random two-way grouping of them, which serves only to order category levels.
+scores. With classes it is a random two-way grouping of them, which only orders category levels.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined
+from polars_rfvar.kernels.compiler.jit import helper, inlined
 from polars_rfvar.kernels.compiler.lanes import (
     LANES,
     convert,
@@ -56,24 +55,6 @@ def quantize_weights(node: Node, weight: Pointer, response: Response) -> float:
         response.weights[i] = np.int32(response.row_weights[i] * scale) + 1
         quantized += response.weights[i]
     return float(quantized)
-
-
-@helper
-def logrank_scores(node: Node, weighted: bool, response: Response) -> None:
-    """Score each row by its event less the node's Nelson-Aalen hazard up to its time."""
-    at_risk, events = 0.0, 0.0
-    for i in range(node.size - 1, -1, -1):
-        code = as_int(node.target[i])
-        weight = response.row_weights[i] if weighted else 1.0
-        at_risk += weight
-        events += weight * (~code & 1)
-        first_of_time = i == 0 or as_int(node.target[i - 1]) >> 1 != code >> 1
-        response.scores[i] = events / at_risk * first_of_time
-        events *= not first_of_time
-    hazard = 0.0
-    for i in range(node.size):
-        hazard += response.scores[i]
-        response.scores[i] = (~as_int(node.target[i]) & 1) - hazard
 
 
 @helper

@@ -10,6 +10,7 @@ import numpy as np
 from polars_rfvar.kernels.compiler.lanes import LANES, aligned
 from polars_rfvar.kernels.compiler.pointers import Pointer
 
+SQUARED_ERROR, GINI, ENTROPY, LOGRANK, SUMMED_ERROR = range(5)
 BEST, RANDOM, CENTERED, UNIFORM = range(4)
 
 EXACT_ROWS = 48  # nodes up to this size try every cut; larger ones cut between buckets
@@ -60,7 +61,9 @@ class Response(NamedTuple):
     weights: Pointer  # int32 a row
     scores: Pointer  # float64 a row: the response, where it is not the target itself
     row_weights: Pointer  # float64 a row
-    class_starts: Pointer  # where each class present begins, then the node's size
+    class_starts: Pointer  # where each class present begins, then the node's size; or entries
+    hazards: Pointer  # float64 a row, and one more: see `logrank`
+    joining: Pointer
     columns: Pointer  # float64 (columns, 2): the unit and the sum of each column's values
 
 
@@ -129,6 +132,8 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
             scores=aligned(capacity, np.float64),
             row_weights=aligned(capacity, np.float64),
             class_starts=aligned(capacity, np.int32),
+            hazards=np.empty(capacity),
+            joining=np.empty(capacity),
             columns=np.empty(2 * problem.n_columns),
         ),
         batch=Batch(

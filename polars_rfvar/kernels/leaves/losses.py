@@ -1,11 +1,13 @@
 """The loss of single trees, each on the rows that it has a leaf for."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.arrays import Floats
-from polars_rfvar.kernels.compiler.jit import as_int, kernel
-from polars_rfvar.kernels.compiler.pointers import advance, raw
+from polars_rfvar.kernels.compiler.jit import inlined, kernel
+from polars_rfvar.kernels.compiler.pointers import Pointer, advance, raw
 from polars_rfvar.kernels.leaves.fill import Steps
 
 
@@ -53,31 +55,48 @@ def squared_losses(
             rises[tree, version - 1] = rise / mass
 
 
+@inlined
+def _tally(sums: Pointer, size: int, rank: Any, weight: Any) -> float:
+    """Add to a Fenwick tree, unless the rank is negative. Returns what was added."""
+    place = rank + 1
+    while 0 < place < size:
+        sums[place] += weight
+        place += place & -place
+    return weight * (rank >= 0)
+
+
 @kernel
 def concordance(
-    ranks: NDArray[np.int32], times: Floats, weight: Floats, tally: Floats, results: Floats
+    ranks: NDArray[np.int32],
+    exits: Floats,
+    causes: Floats,
+    entries: Floats,
+    weight: Floats,
+    by_entry: NDArray[np.int32],
+    cause: int,
+    tally: Floats,
+    results: Floats,
 ) -> None:
     """Fill `results` with Harrell's C for each row of `ranks`, or NaN if no pair is comparable.
 
     `ranks` orders the predicted survival, from 0 to below `len(tally) - 1`; negative ones are
-    skipped. `times` ascend, and are odd for censored rows. Tied predictions count a half.
+    skipped. Rows are sorted by exit, with events first. Tied predictions count a half.
     """
     n_rows, size = ranks.shape[1], len(tally)
     for index in range(len(ranks)):
         rank, sums = advance(raw(ranks), index * n_rows), raw(tally)
         for place in range(size):
             sums[place] = 0
-        later, pairs, discordant, added = 0.0, 0.0, 0.0, n_rows
+        later, pairs, discordant, added, entered = 0.0, 0.0, 0.0, n_rows, n_rows
         for row in range(n_rows - 1, -1, -1):
-            if rank[row] < 0 or as_int(times[row]) & 1:
+            if rank[row] < 0 or causes[row] != cause:
                 continue
-            while times[added - 1] > times[row]:  # a Fenwick tree of the rows that outlived it
+            while exits[added - 1] > exits[row] or not causes[added - 1]:  # they outlived it
                 added -= 1
-                place = rank[added] + 1
-                later += weight[added] * (place > 0)
-                while 0 < place < size:
-                    sums[place] += weight[added]
-                    place += place & -place
+                later += _tally(sums, size, rank[added], weight[added])
+            while entries[by_entry[entered - 1]] >= exits[row]:  # but were not yet at risk
+                entered -= 1
+                later += _tally(sums, size, rank[by_entry[entered]], -weight[by_entry[entered]])
             for start in (rank[row] + 0, rank[row] + 1):
                 place = start
                 while place:
