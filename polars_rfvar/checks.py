@@ -2,18 +2,46 @@
 
 import difflib
 import numbers
+import re
 import sys
+import unicodedata
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from polars_rfvar.errors import DataWarning, InputError, InputTypeError
 
 
+class Note(NamedTuple):
+    topic: tuple[Any, ...]  # the same for warnings of one kind about one column
+    message: str
+    category: type[DataWarning]
+
+
+_gathering = ContextVar[list[Note] | None]("gathering", default=None)
+
+
+@contextmanager
+def gathered() -> Iterator[list[Note]]:
+    """Collect this thread's warnings, in place of giving them."""
+    notes: list[Note] = []
+    token = _gathering.set(notes)
+    try:
+        yield notes
+    finally:
+        _gathering.reset(token)
+
+
 def warn(message: str, category: type[DataWarning] = DataWarning) -> None:
     """Warn, pointing at the user's line."""
+    if (notes := _gathering.get()) is not None:
+        topic = sys._getframe(1).f_code.co_name, *re.findall("'.*?'", message)[:1]
+        notes.append(Note(topic, message, category))
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_code.co_filename.startswith(str(Path(__file__).parent)):
@@ -22,8 +50,10 @@ def warn(message: str, category: type[DataWarning] = DataWarning) -> None:
 
 
 def fold(text: str) -> str:
-    """Drop the differences in case and spacing that people overlook."""
-    return "".join(text.split()).casefold()
+    """Drop the differences in case, spacing and Unicode form that people overlook."""
+    return re.sub(
+        r"[\s\u00ad\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", text)
+    ).casefold()
 
 
 def listed(values: Iterable[object], most: int = 8) -> str:

@@ -9,6 +9,10 @@ class InputError(RfvarError, ValueError):
     """A table or an option that cannot be used."""
 
 
+class TooFewRowsError(InputError):
+    """Too few rows, classes or events for the job."""
+
+
 class UnknownOutputError(InputError):
     """A class or a cause that training did not see."""
 

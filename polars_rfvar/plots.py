@@ -4,6 +4,7 @@ Columns are renamed before they reach a chart, since Vega reads dots, brackets a
 name as syntax. Users' names appear only as titles.
 """
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -18,18 +19,27 @@ if TYPE_CHECKING:
 alt = extras.require("altair", "plot")
 _MOST_MARKS = 2000
 _BLUE, _GREY = "#2a6f97", "#8d99ae"
+# Altair writes a chart's text into an HTML script as it is. An invisible joiner keeps it inside.
+_OPENS_A_TAG, _BROKEN_TAG = "<([/!])", "<\u2060$1"
 _BAND = {"estimate": "estimate", "low": "conf_low", "high": "conf_high"}
+
+
+def _text(name: str) -> str:
+    """Vega puts titles in expressions, where a backslash or a line break is syntax."""
+    name = re.sub(r"[\x00-\x1f\u2028\u2029]", " ", name).replace("\\", "\u29f5")
+    return re.sub(_OPENS_A_TAG, "<\u2060\\1", name)
 
 
 def _fields(frame: Any, **sources: str) -> pl.DataFrame:
     """Return some columns under plain names."""
     rows = frames.collect(frame, list(sources.values()), "plotted")
     fields = pl.DataFrame([rows.get_column(source).alias(name) for name, source in sources.items()])
-    return fields.cast({pl.Decimal: pl.Float64})
+    fields = fields.cast({pl.Decimal: pl.Float64, pl.Categorical: pl.String, pl.Enum: pl.String})
+    return fields.with_columns(pl.col(pl.String).str.replace_all(_OPENS_A_TAG, _BROKEN_TAG))
 
 
 def _free(title: str) -> dict[str, Any]:
-    return {"title": title, "scale": alt.Scale(zero=False)}
+    return {"title": _text(title), "scale": alt.Scale(zero=False)}
 
 
 def importance(result: pl.DataFrame, top: int = 25) -> "LayerChart":
@@ -54,17 +64,25 @@ def importance(result: pl.DataFrame, top: int = 25) -> "LayerChart":
 
 
 def estimates(result: pl.DataFrame, against: str, *, prefix: str = "") -> "LayerChart":
-    """`predict_se` or `predict_interval` against observed or true values, for up to 2,000 rows."""
+    """`predict_se` or `predict_interval` against values or classes, for up to 2,000 rows."""
     kind = "conf" if f"{prefix}conf_low" in frames.names_of(result) else "pred"
     ends = {end: f"{prefix}{kind}_{end}" for end in ("low", "high")}
     rows = _fields(result, actual=against, estimate=f"{prefix}estimate", **ends).drop_nulls()
+    is_number = rows["actual"].dtype.is_numeric()
+    rows = rows if is_number else rows.cast({"actual": pl.String})
     base = alt.Chart(rows.sample(min(rows.height, _MOST_MARKS), seed=0), width=380, height=380)
-    base = base.encode(x=alt.X("actual:Q", **_free(against)))
+    if is_number:
+        base = base.encode(x=alt.X("actual:Q", **_free(against)))
+    else:  # each class gets a strip, across which its rows are spread
+        base = base.transform_window(place="row_number()").encode(
+            x=alt.X("actual:N", title=_text(against)), xOffset="place:Q"
+        )
     bars = base.mark_rule(color=_BLUE, opacity=0.35).encode(
         y=alt.Y("low:Q", **_free("Estimate")), y2="high:Q"
     )
     dots = base.mark_circle(color=_BLUE, size=18).encode(y="estimate:Q", tooltip=rows.columns)
-    return base.mark_line(color=_GREY, strokeDash=[4, 4]).encode(y="actual:Q") + bars + dots
+    diagonal = base.mark_line(color=_GREY, strokeDash=[4, 4]).encode(y="actual:Q")
+    return diagonal + bars + dots if is_number else bars + dots
 
 
 def partial_dependence(result: pl.DataFrame) -> "LayerChart":
@@ -82,7 +100,7 @@ def partial_dependence(result: pl.DataFrame) -> "LayerChart":
         band, middle = base.mark_area(color=_BLUE, opacity=0.2), base.mark_line(color=_BLUE)
     else:
         base = base.encode(
-            x=alt.X("value:N", title=feature, sort=None, axis=alt.Axis(labelAngle=-30))
+            x=alt.X("value:N", title=_text(feature), sort=None, axis=alt.Axis(labelAngle=-30))
         )
         band = base.mark_rule(color=_BLUE, strokeWidth=2)
         middle = base.mark_circle(color=_BLUE, size=60)
@@ -118,9 +136,9 @@ def survival(
     )
     base = alt.Chart(rows, width=420).encode(
         x=alt.X("time:Q", title="Time"),
-        color=alt.Color("label:N", title=by or "Row", legend=alt.Legend(symbolOpacity=1)),
+        color=alt.Color("label:N", title=_text(by or "Row"), legend=alt.Legend(symbolOpacity=1)),
         detail="row:N",
     )
-    low = alt.Y("low:Q", title=title, scale=alt.Scale(domain=[0, 1]))
+    low = alt.Y("low:Q", title=_text(title), scale=alt.Scale(domain=[0, 1]))
     band = base.mark_area(opacity=0.2, interpolate="step-after").encode(y=low, y2="high:Q")
     return band + base.mark_line(interpolate="step-after").encode(y="estimate:Q")

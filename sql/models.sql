@@ -12,7 +12,7 @@ CREATE MACRO rf_models() AS TABLE FROM _rf_call('models', '', NULL, '{}');
 CREATE MACRO rf_summary(model) AS TABLE FROM _rf_call('summary', model, NULL, '{}');
 
 CREATE MACRO rf_predict_class(model, features, unseen := NULL) AS
-_rf_predict_class(model, to_json({'unseen': unseen}), features).predicted_class;
+_rf_predict_class(model, to_json({'unseen': unseen}), epoch_us(now()), features).predicted_class;
 
 CREATE MACRO rf_nodes(model) AS TABLE
 SELECT COLUMNS(lambda __rf_name: _rf_in_nodes(model, __rf_name))

@@ -29,7 +29,7 @@ features AS (
 ),
 -- A tree numbers its splits from 0, and then its leaves.
 splits AS MATERIALIZED (
-    SELECT * EXCLUDE (n_levels), sum(n_levels) OVER (PARTITION BY stage, tree ORDER BY node)::BIGINT
+    SELECT * EXCLUDE (n_levels), sum(n_levels) OVER (PARTITION BY stage, tree ORDER BY node ASC)::BIGINT
         AS last_level, n_levels
     FROM (
         SELECT stage, tree, unnest(range(len(feature))) AS node, unnest(feature) AS feature,
@@ -58,7 +58,7 @@ given AS MATERIALIZED (
     SELECT row_index, feature, stand_ins, CASE
         WHEN cell.value IS NULL AND NOT list_contains(json_keys(to_json(cells)), name)
             THEN error('The input lacks the column ' || name)
-        WHEN kind = 'category' THEN list_position(levels, cell.value ->> '$')
+        WHEN kind = 'category' THEN list_position([encode(level) FOR level IN levels], encode(cell.value ->> '$'))
         WHEN kind = 'number' AND origin = 0 THEN nullif(cell.value::DOUBLE, 'NaN'::DOUBLE)
         WHEN kind != 'empty' THEN error('This query cannot read ' || name || '. Use rf_predict.')
     END AS x
@@ -104,4 +104,4 @@ estimates AS (
 )
 SELECT row_index, greatest(least(estimate, highest), lowest) AS estimate
 FROM estimates, facts
-ORDER BY row_index;
+ORDER BY row_index ASC;

@@ -11,4 +11,4 @@ splits AS (SELECT tree, unnest(feature) AS feature FROM trees WHERE stage = 0)
 SELECT term, count(tree) AS n_splits, count(DISTINCT tree) AS n_trees
 FROM features LEFT JOIN splits USING (feature)
 GROUP BY term
-ORDER BY n_splits DESC, term;
+ORDER BY n_splits DESC, encode(term) ASC;

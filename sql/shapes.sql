@@ -1,9 +1,9 @@
 -- How DuckDB runs each shape of job. Names that begin with an underscore are private.
 --
--- A job is named by its verb, its forest and its options as JSON. Each macro below gives the
--- struct __rf, which packs one row of the result. Only the columns that a job reads cross into
--- Python, and the functions are volatile so that DuckDB calls them once a row, whatever the outer
--- query does.
+-- A job is named by its verb, its forest and its options as JSON. Its token names the moment at
+-- which the query began, or what the job learnt. Each macro below gives the struct __rf_packed, one
+-- row of the result. Only the columns that a job reads cross into Python, and the functions are
+-- volatile so that DuckDB calls them once a row, whatever the outer query does.
 
 -- Shows a job the rows that it must see first, and gives a token for what it learnt.
 CREATE MACRO _rf_learnt(verb, model, options, source) AS TABLE
@@ -14,21 +14,21 @@ FROM (SELECT *, 1 AS __rf_one FROM query_table(source));
 -- Row by row.
 CREATE MACRO _rf_row_by_row(verb, model, options, source, token) AS TABLE
 SELECT * EXCLUDE (__rf_one, __rf_computed), _rf_score(verb, model, options, token,
-    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))) AS __rf
+    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))) AS __rf_packed
 FROM query_table(source);
 
 -- Row by row, where a row gives any number of rows.
 CREATE MACRO _rf_lists(verb, model, options, source, token) AS TABLE
 SELECT *, unnest(_rf_list(verb, model, options, token,
-    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf
+    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf_packed
 FROM query_table(source);
 
 -- Row by row, but with all the rows at once.
 CREATE MACRO _rf_all_rows(verb, model, options, source, token) AS TABLE
-SELECT unnest(__rf_row), __rf FROM (
+SELECT unnest(__rf_row), __rf_packed FROM (
     SELECT unnest(list(struct_pack(*COLUMNS(* EXCLUDE (__rf_one, __rf_computed))))) AS __rf_row,
         unnest(_rf_run(verb, model, options, token, list(struct_pack(
-            *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))))) AS __rf
+            *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))))) AS __rf_packed
     FROM query_table(source));
 
 -- The whole table. Its rows travel as one list inside the caller's own query, which therefore sees
@@ -40,13 +40,15 @@ WITH __rf_call AS MATERIALIZED (
         *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf_rows
     FROM query_table(source)
 )
-SELECT unnest(__rf_rows) AS __rf FROM __rf_call;
+SELECT unnest(__rf_rows) AS __rf_packed FROM __rf_call;
 
 -- A mergeable total. Python totals each chunk's groups as exact integers, and DuckDB adds the
--- chunks up. So the table streams, and the order of its rows cannot change a result.
+-- chunks up. So the table streams, and the order of its rows cannot change a result. Keys
+-- are compared by the bytes of their typed values, which no setting changes.
 CREATE MACRO _rf_totals(verb, model, options, source, token, weights) AS TABLE
 WITH __rf_chunks AS NOT MATERIALIZED (
-    SELECT __rf_key, _rf_add_up(verb, model, options, token, __rf_key::VARCHAR, (
+    SELECT __rf_key, create_sort_key(__rf_key, 'ASC NULLS LAST') AS __rf_bytes,
+        _rf_add_up(verb, model, options, token, __rf_bytes, (
         SELECT max(_rf_weights(weights, struct_pack(*COLUMNS(lambda __rf_name:
             lower(__rf_name) IN ('__rf_one', lower(weights))))))
         FROM query_table(source) WHERE weights IS NOT NULL), __rf_row) AS __rf_totals
@@ -57,13 +59,14 @@ WITH __rf_chunks AS NOT MATERIALIZED (
                 _rf_reads(verb, model, options, __rf_name))) AS __rf_row
         FROM query_table(source))
 ), __rf_groups AS NOT MATERIALIZED (
-    SELECT __rf_key, slot, sum(total)::BIGINT AS total
+    SELECT __rf_bytes, any_value(__rf_key) AS __rf_key, slot, sum(total)::BIGINT AS total
     FROM (
-        SELECT __rf_key, unnest(__rf_totals) AS total, unnest(range(len(__rf_totals))) AS slot
+        SELECT * EXCLUDE (__rf_totals), unnest(__rf_totals) AS total,
+            unnest(range(len(__rf_totals))) AS slot
         FROM __rf_chunks)
-    GROUP BY ALL
+    GROUP BY __rf_bytes, slot
 )
-SELECT unnest(__rf_key), __rf FROM (
-    SELECT __rf_key,
-        unnest(_rf_finish(verb, model, options, token, list(total ORDER BY slot ASC))) AS __rf
-    FROM __rf_groups GROUP BY __rf_key);
+SELECT unnest(__rf_key), __rf_packed FROM (
+    SELECT any_value(__rf_key) AS __rf_key, unnest(
+        _rf_finish(verb, model, options, token, list(total ORDER BY slot ASC))) AS __rf_packed
+    FROM __rf_groups GROUP BY __rf_bytes);

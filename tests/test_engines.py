@@ -177,7 +177,7 @@ def test_a_view_of_one_verb_is_a_source_for_another(new, forest):
         ("rf_predict('m', NULL)", "name must be text"),
         ("rf_contrast('m', 't')", "either other, or"),
         ("rf_contrast('m', 't', against := 3)", "against must map"),
-        ("rf_contrast('m', 't', against := {'X0': 1})", "Did you mean 'x0'"),
+        ("rf_contrast('m', 't', against := {'x0_': 1})", "Did you mean 'x0'"),
         ("rf_partial_dependence('m', 't', 'y')", "not one of the forest's features"),
         ("rf_partial_dependence('m', 't', 'x0', grid := [])", "grid cannot be NULL or empty"),
     ],

@@ -223,6 +223,7 @@ def test_an_effect_in_a_subgroup_is_held_though_no_pair_is_found():
     assert inside(pl.concat(found).with_columns(y=0.45), "conf_low", "conf_high") >= 0.85
 
 
+@pytest.mark.filterwarnings("ignore:.*another form")
 def test_the_last_of_many_equal_steps_is_no_ceiling():
     rows = numeric(500).select("x0", year=2010 + pl.int_range(500) % 10).with_columns(y="year")
     assert rows.with_columns(year=2025).rf.predict_interval(fit(rows))["pred_high"].min() > 2025

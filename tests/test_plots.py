@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 
 from conftest import as_task
@@ -33,3 +34,26 @@ def test_survival_curves_have_a_band_each(train):
     chart = plots.survival(curves, "colour")
     assert drawn(chart).count('aria-roledescription="area mark"') == 4
     assert {layer.mark.interpolate for layer in chart.layer} == {"step-after"}
+
+
+@pytest.mark.parametrize("name", ["two\nlines", "back\\", "</script><!--"])
+def test_any_name_draws_and_stays_text(train, name):
+    rows = train.rename({"x0": name}).with_columns(pl.col("colour").replace("red", name))
+    forest = rows.rf.fit("y", n_estimators=4, bias_correction=False)
+    for chart in (
+        plots.importance(rows.rf.importance(forest)),
+        plots.estimates(rows.rf.predict_se(forest), name),
+        *(
+            plots.partial_dependence(rows.rf.partial_dependence(forest, n))
+            for n in (name, "colour")
+        ),
+    ):
+        assert name[-4:].strip("\\<") in drawn(chart).replace("\u2060", "").replace("&lt;", "<")
+        assert "</script><!--" not in chart.to_html()
+
+
+@pytest.mark.parametrize("against", ["flag", "colour"])
+def test_estimates_against_a_class(train, forest, against):
+    svg = drawn(plots.estimates(train.rf.predict_se(forest), against))
+    assert svg.count('aria-roledescription="circle"') == 400
+    assert str(train[against][0]).lower() + "</text>" in svg

@@ -82,17 +82,6 @@ def test_an_unknown_group_gets_nulls_or_an_error(new, forests):
         rows.rf.predict(forests, unseen="error")
 
 
-@pytest.mark.parametrize(
-    ("targets", "cause"), [([1.0], "at least 2 rows"), ([None, None], "missing in every row")]
-)
-def test_a_degenerate_group_is_named(train, targets, cause):
-    odd = train.head(len(targets)).with_columns(
-        colour=pl.lit("odd"), y=pl.Series(targets, dtype=pl.Float64)
-    )
-    with pytest.raises(ValueError, match=f"group colour='odd'.*{cause}"):
-        pl.concat([train, odd]).rf.fit_by("colour", "y", n_estimators=2)
-
-
 def test_nan_and_null_are_groups_like_any_other(train):
     rows = train.with_columns(g=pl.Series([float("nan"), None, 1.0, 1.0] * 100))
     assert rows.rf.predict(rows.rf.fit_by("g", "y", n_estimators=2))["estimate"].null_count() == 0

@@ -144,3 +144,11 @@ def test_importing_loads_no_optional_engine():
 def test_a_missing_extra_names_its_install_command():
     with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
         extras.require("no_such_module", "plot")
+
+
+def test_an_emptied_cache_file_is_compiled_again(tmp_path):
+    code = "from polars_rfvar.kernels.growing.draws import permutation; print(permutation(5, 0))"
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "capture_output": True}
+    first = subprocess.run([sys.executable, "-c", code], check=True, **options).stdout
+    assert [path.write_bytes(b"") for path in tmp_path.rglob("*.nb?")]
+    assert subprocess.run([sys.executable, "-c", code], check=True, **options).stdout == first

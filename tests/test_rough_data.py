@@ -86,7 +86,7 @@ def test_blank_rows_change_nothing(train, new):
     [
         (lambda i: f"{i},5", "numbers, such as '0,5'"),
         (lambda i: f" {i}", "numbers, such as ' 0'"),
-        (lambda i: "NA" if i % 9 == 1 else str(i), "numbers, such as '0', 'NA'"),
+        (lambda i: "NA" if i % 9 == 1 else str(i), "numbers, such as 'NA'"),
         (lambda i: "-" if i == 1 else str(i % 4), "numbers"),
         (lambda i: f"${i},000.50", "numbers"),
         (lambda i: f"{i} %", "numbers"),
@@ -146,6 +146,7 @@ def test_extreme_and_nearly_equal_values_are_told_apart(values):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*another form")
 def test_one_wild_target_does_not_blur_the_rest():
     rows = numeric(1000).with_columns(y=pl.when(pl.int_range(1000) == 0).then(1e15).otherwise("x0"))
     scored = rows.rf.predict(rows.rf.fit("y", n_estimators=1, sampling="none"))[1:]

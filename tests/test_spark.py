@@ -1,12 +1,14 @@
 """Runs where the spark extra is installed, which needs Java."""
 
 import os
+import re
 import shutil
 import sys
 
 import polars as pl
 import pytest
 
+import polars_rfvar as rfv
 from polars_rfvar import limits
 
 from conftest import roles_of, same, with_ids
@@ -123,3 +125,39 @@ def test_too_large_a_training_table_is_refused(spark, train, monkeypatch):
     monkeypatch.setattr(limits, "SPARK_TRAINING_CELLS", 700)
     with pytest.raises(ValueError, match="limit is 100 for 7 columns"):
         rfs.fit(spark.createDataFrame(train.to_arrow()), "y")
+
+
+def test_odd_columns_cases_and_zones_change_nothing(spark, train, new, tmp_path):
+    rows = train.with_columns(
+        at=pl.datetime(2024, 3, 1, time_zone="UTC") + pl.duration(hours=pl.col("y") * 9)
+    )
+    forest, frame = rows.rf.fit("x0", n_estimators=4), spark.createDataFrame(rows.to_arrow())
+    odd = frame.withColumnRenamed("x1", "X1").selectExpr(
+        "*", "1 AS twin", "2 AS twin", "INTERVAL 1 MONTH AS gap"
+    )
+    spark.conf.set("spark.sql.session.timeZone", "+05:30")
+    try:
+        found = local(rfs.predict(odd, forest).select("estimate"))["estimate"]
+        refitted = rfs.fit(odd.withColumnRenamed("X1", "x1"), "x0", forest.features, n_estimators=4)
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+    assert found.equals(rows.rf.predict(forest)["estimate"]) and found.equals(
+        rows.rf.predict(refitted)["estimate"]
+    )
+
+
+def test_folders_that_spark_wrote_load_and_partitions_are_pruned(spark, train, forest, tmp_path):
+    at = pl.datetime(2024, 3, 1, time_zone="Europe/Oslo") + pl.duration(
+        days=pl.col("flag").cast(int)
+    )
+    rows = train.with_columns(at=at)
+    forests = rows.rf.fit_by("at", "y", n_estimators=2, bias_correction=False)
+    for name, own in ("one", forest), ("each", forests):
+        spark.createDataFrame(own.to_arrow()).repartition(3).write.parquet(str(tmp_path / name))
+    assert same(rows.rf.predict(rfv.load(tmp_path / "one")), rows.rf.predict(forest))
+    assert same(rows.rf.predict(rfv.load_grouped(tmp_path / "each")), rows.rf.predict(forests))
+    spark.createDataFrame(train.to_arrow()).write.partitionBy("colour").parquet(str(tmp_path / "t"))
+    scored = rfs.predict(spark.read.parquet(str(tmp_path / "t")), forest).filter("colour = 'red'")
+    assert re.search(
+        r"PartitionFilters: \[[^\]]*red", scored._jdf.queryExecution().executedPlan().toString()
+    )

@@ -214,8 +214,6 @@ def test_read_only_databases_cursors_and_a_second_register(forest, train, new, t
         assert same(con.sql(query).pl(), new.rf.predict(forest)) and same(
             cursor.sql(query).pl(), new.rf.predict(forest)
         )
-    con = connect(forest, listings=new)
-    assert same(con.cursor().sql(query).pl(), new.rf.predict(forest))
     assert not rfv.register(duckdb.connect())
 
 

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from polars_rfvar import limits
+from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Mask
 from polars_rfvar.data import text
 from polars_rfvar.errors import InputError, InputTypeError
@@ -48,6 +48,13 @@ def distinct(column: pl.Series) -> list[Any]:
     return values.take(pc.sort_indices(values)).to_pylist()
 
 
+def telling_values(column: pl.Series) -> str:
+    """Quote a value for a message: of text, those that keep it from being numbers."""
+    if kind_of(column.dtype) == "category":
+        return checks.listed(text.worst_cells(distinct(column.cast(pl.String))))
+    return repr(column.drop_nulls().head(1).to_list()[0])
+
+
 def is_present(column: pl.Series) -> Mask:
     """False for null and NaN."""
     if column.dtype.is_float():
@@ -84,7 +91,8 @@ class Feature:
     @classmethod
     def learn(cls, name: str, column: pl.Series) -> "Feature":
         kind = kind_of(column.dtype)
-        if not is_present(column).any():
+        text.warn_of_no_name(name, column, is_empty := not is_present(column).any())
+        if is_empty:
             return cls(name, "empty")
         if kind is None:
             raise InputTypeError(
@@ -127,7 +135,7 @@ class Feature:
             return _microseconds(column)
         raise InputTypeError(
             f"The feature {self.name!r} was a {self.kind} in training, but here it has dtype "
-            f"{column.dtype}, with values such as {column.drop_nulls().head(1).to_list()[0]!r}. "
+            f"{column.dtype}, with values such as {telling_values(column)}. "
             "Cast or parse it to match."
         )
 

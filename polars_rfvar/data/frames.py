@@ -14,6 +14,7 @@ from polars_rfvar.errors import InputError, InputTypeError
 Frame = TypeVar("Frame", bound=pl.DataFrame | pl.LazyFrame)
 AnyFrame = pl.DataFrame | pl.LazyFrame
 _ROWS_A_BATCH = 65_536
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 
 
 def column(name: str) -> pl.Expr:
@@ -67,6 +68,46 @@ def batches(frame: AnyFrame, names: list[str]) -> Iterable[pl.DataFrame]:
 def as_lists(sizes: np.ndarray, values: pl.Series) -> pl.Series:
     """Cut values into consecutive lists."""
     return pl.Series(pa.LargeListArray.from_arrays(offsets_of(sizes), values.rechunk().to_arrow()))
+
+
+def _records(array: pa.Array, dtype: Any) -> np.ndarray:
+    return np.frombuffer(array.buffers()[1], dtype)[array.offset : array.offset + len(array)]
+
+
+def readable(array: pa.Array) -> pa.Array:
+    """Convert the types that Polars cannot read. An engine's time zone is a setting, so it goes."""
+    kind = array.type
+    if kind == pa.month_day_nano_interval():
+        parts = _records(array, _INTERVAL)
+        days = parts["months"].astype(np.int64) * 30 + parts["days"]  # as DuckDB compares them
+        micros = days * 86_400_000_000 + parts["nanoseconds"] // 1000
+        return pa.array(micros, pa.duration("us"), mask=array.is_null().to_numpy(False))
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return array.view(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_list_view(kind) or pa.types.is_large_list_view(kind):
+        starts = offsets_of(array.value_lengths().fill_null(0).to_numpy())
+        return pa.LargeListArray.from_arrays(
+            starts, readable(array.flatten()), mask=array.is_null()
+        )
+    if pa.types.is_struct(kind):
+        return pa.StructArray.from_arrays(
+            list(map(readable, array.flatten())), kind.names, mask=array.is_null()
+        )
+    if not isinstance(kind, pa.BaseExtensionType):
+        return array
+    if kind.extension_name in ("arrow.bool8", "arrow.uuid"):
+        values = array.to_pylist()
+        return pa.array(
+            [value if isinstance(value, bool | None) else str(value) for value in values]
+        )
+    if getattr(kind, "type_name", "") == "hugeint":
+        return array.storage.view(pa.decimal128(38, 0))
+    return array.storage
+
+
+def from_arrow(table: pa.Table) -> pl.DataFrame:
+    columns = zip(table.column_names, table.columns, strict=True)
+    return pl.DataFrame([pl.Series(name, readable(own.combine_chunks())) for name, own in columns])
 
 
 def require_rows(frame: pl.DataFrame) -> None:

@@ -1,6 +1,7 @@
-"""The groups that `by=` makes of a frame's rows."""
+"""The groups that `by=` makes of a frame's rows. Keys are compared as typed values."""
 
 import math
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,10 @@ import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
+from polars_rfvar.data.features import kind_of
+from polars_rfvar.errors import InputTypeError
+
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 
 def key_names(by: Any) -> list[str]:
@@ -15,10 +20,55 @@ def key_names(by: Any) -> list[str]:
     return list(dict.fromkeys(checks.text("Each name in by", name) for name in checks.as_list(by)))
 
 
-def key_of(values: tuple[Any, ...]) -> Any:
-    """Return a group's key for a dict, in which NaN is found only as one and the same object."""
-    values = tuple(math.nan if value != value else value for value in values)
-    return values if len(values) > 1 else values[0]
+def _values(column: pl.Series) -> list[Any]:
+    """Python's times stop at microseconds, so finer ones are NumPy's."""
+    if getattr(column.dtype, "time_unit", "ns") == "ns" and column.dtype.is_temporal():
+        ticks = column.to_physical()
+        if column.dtype != pl.Date and (ticks % 1000 > 0).any():
+            kind: Any = np.datetime64 if column.dtype == pl.Datetime else np.timedelta64
+            return [tick if tick is None else kind(tick, "ns") for tick in ticks]
+    return column.to_list()
+
+
+def keys_of(keys: pl.DataFrame) -> list[Any]:
+    """Each row's key as users see it: a value, or a tuple of them."""
+    rows = zip(*map(_values, keys), strict=True)
+    return [row if keys.width > 1 else row[0] for row in rows]
+
+
+def nanoseconds(value: Any) -> int | None:
+    """A time's distance from its origin, or None for another value."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return int(value.astype(f"{value.dtype.kind}8[ns]").astype(np.int64))
+    if isinstance(value, time):
+        value = datetime.combine(_EPOCH, value)
+    elif isinstance(value, date) and not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    if isinstance(value, datetime):  # an hour that a clock repeats has two offsets
+        value -= _EPOCH.replace(tzinfo=UTC) if value.tzinfo else _EPOCH
+    return value // _MICROSECOND * 1000 if isinstance(value, timedelta) else None
+
+
+def identity(key: Any) -> Any:
+    """Return what is equal, and hashes equally, for the keys of one group and no other."""
+    if isinstance(key, tuple | list | dict):
+        return tuple(map(identity, key.values() if isinstance(key, dict) else key))
+    if (ticks := nanoseconds(key)) is not None:
+        return "time", ticks
+    return math.nan if key != key else key  # a dict finds NaN only as the same object
+
+
+def require_comparable(known: pl.DataFrame, keys: pl.DataFrame) -> None:
+    def kind(column: pl.Series) -> str | None:
+        has_zone, plain = getattr(column.dtype, "time_zone", None), kind_of(column.dtype)
+        return "instant" if has_zone else "date" if plain == "datetime" else plain
+
+    for old, new in zip(known, keys, strict=True):
+        if kind(old) != kind(new) and old.count() and new.count():
+            raise InputTypeError(
+                f"The groups' key {old.name!r} had dtype {old.dtype} in training, but here it has "
+                f"{new.dtype}, so no group can match. Cast it."
+            )
 
 
 def runs_of(keys: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:

@@ -6,15 +6,16 @@ import polars as pl
 from polars_rfvar import checks
 from polars_rfvar.arrays import NOTHING, Codes, Floats
 from polars_rfvar.data.dataset import coarsen
-from polars_rfvar.data.features import as_numbers, is_present, kind_of, values_of
+from polars_rfvar.data.features import as_numbers, is_present, kind_of, telling_values, values_of
 from polars_rfvar.data.frames import require_rows
-from polars_rfvar.errors import InputError, InputTypeError
+from polars_rfvar.errors import InputError, InputTypeError, TooFewRowsError
 
 
 def read_weights(frame: pl.DataFrame, name: str) -> Floats:
     column = values_of(frame, name)
     if kind_of(column.dtype) != "number":
-        raise InputTypeError(f"The weights {name!r} have dtype {column.dtype}. Use numbers.")
+        shown = f", with values such as {telling_values(column)}" if column.count() else ""
+        raise InputTypeError(f"The weights {name!r} have dtype {column.dtype}{shown}. Use numbers.")
     weights = as_numbers(column).astype(np.float64)
     for problem, found in [
         ("a null or NaN", np.isnan(weights).any()),
@@ -62,7 +63,7 @@ class LabelledRows:
         self._gapped = " or ".join(repr(name) for name in outcomes if not present[name].all())
         self.n_missing = frame.height - int(keep.sum())
         if self.n_missing == frame.height:
-            raise InputError(
+            raise TooFewRowsError(
                 f"The target {self._gapped} is missing in every row. Check the column."
             )
         self.positions = np.flatnonzero(keep).astype(np.int32)

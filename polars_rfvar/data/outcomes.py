@@ -5,7 +5,7 @@ import polars as pl
 
 from polars_rfvar import limits
 from polars_rfvar.arrays import Floats
-from polars_rfvar.data.features import as_numbers, kind_of, values_of
+from polars_rfvar.data.features import as_numbers, kind_of, telling_values, values_of
 from polars_rfvar.errors import InputError, InputTypeError
 
 
@@ -15,7 +15,7 @@ def read_numbers(rows: pl.DataFrame, name: str, task: str) -> Floats:
         fix = "Convert it with .dt.total_days() or the like" if column.dtype.is_temporal() else None
         raise InputTypeError(
             f"The target {name!r} has dtype {column.dtype}, with values such as "
-            f"{column.head(1).to_list()[0]!r}, but {task} needs numbers. {fix or 'Cast it'}."
+            f"{telling_values(column)}, but {task} needs numbers. {fix or 'Cast it'}."
         )
     values = as_numbers(column).astype(np.float64) + 0.0  # adding 0 turns -0.0 into 0.0
     largest = np.abs(values).max()

@@ -1,6 +1,7 @@
 """Run each shape of job on eager and lazy Polars frames, and hold the `rf` namespace."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,30 @@ def _with_computed(frame: Any, call: Call, features: list[str]) -> AnyFrame:
                 f"contrast pairs rows by position, but the frames have {heights[0]:,} and "
                 f"{heights[1]:,} rows. Make the other one with with_columns."
             )
+        _require_a_change(frame, other, features)
         paired = other.lazy().select(pl.struct(map(frames.column, features)).alias(COMPUTED))
         paired = paired.collect() if isinstance(frame, pl.DataFrame) else paired
         frame = pl.concat([frame, paired], how="horizontal")
         sides.append(pl.col(COMPUTED).alias(name))
     return frame.with_columns(pl.struct(sides).alias(COMPUTED))
+
+
+def _require_a_change(frame: AnyFrame, other: AnyFrame, features: list[str]) -> None:
+    """A misspelt feature makes a new column, and a difference of exactly 0."""
+    if not (isinstance(frame, pl.DataFrame) and isinstance(other, pl.DataFrame)):
+        return
+    first, second = frame.to_dict(), other.to_dict()
+    changed = [
+        n
+        for n in first | second
+        if n not in first or n not in second or not first[n].equals(second[n])
+    ]
+    if changed and not set(changed) & set(features) and frame.height:
+        hint = checks.suggestion(changed[0], features)
+        raise InputError(
+            f"The two frames differ only in {checks.listed(changed)}, and that is not among the "
+            f"forest's features, so every difference would be 0.{hint}"
+        )
 
 
 def _prefixed(job: RowJob, batch: pl.DataFrame) -> list[pl.Series]:
@@ -82,11 +102,15 @@ def _prefixed(job: RowJob, batch: pl.DataFrame) -> list[pl.Series]:
 def expression(job: RowJob) -> pl.Expr:
     """Return the new columns as one struct."""
     dtype = pl.Struct({job.prefix + name: kind for name, kind in job.schema.items()})
+    # Polars merges filters unless one may fail, as a strict cast may. So must this, or it would
+    # meet rows that an earlier filter removed.
+    may_fail = frames.column(job.inputs[0]).is_null().cast(pl.Int64).cast(pl.Int8).alias(_RESULT)
+    rows = pl.struct(*map(frames.column, job.inputs), may_fail)
+    return rows.map_batches(partial(_as_struct, job), dtype, is_elementwise=True)
 
-    def score(rows: pl.Series) -> pl.Series:
-        return pl.DataFrame(_prefixed(job, rows.struct.unnest())).to_struct()
 
-    return pl.struct(map(frames.column, job.inputs)).map_batches(score, dtype, is_elementwise=True)
+def _as_struct(job: RowJob, rows: pl.Series) -> pl.Series:
+    return pl.DataFrame(_prefixed(job, rows.struct.unnest().drop(_RESULT))).to_struct()
 
 
 def _attach(frame: AnyFrame, job: RowJob) -> AnyFrame:
@@ -114,14 +138,17 @@ def _total(frame: AnyFrame, job: TotalJob) -> pl.DataFrame:
     if weights is not None:
         parts = (labelled.read_weights(part, weights) for part in frames.batches(frame, [weights]))
         largest = max((part.max() for part in parts if len(part)), default=1)
-    numbers: dict[str, int] = {} if job.keys else {"": 0}
+    numbers: dict[Any, int] = {} if job.keys else {(): 0}
     totals = np.zeros((0, *job.totals_shape), np.int64)
     for batch in frames.batches(frame, job.inputs + job.keys + checks.as_list(weights)):
         owners = np.zeros(batch.height, np.int64)
         if job.keys and batch.height:
             (distinct, members) = groups.runs_of(frames.collect(batch, job.keys))
             known = len(numbers)
-            codes = [numbers.setdefault(repr(key), len(numbers)) for key in distinct.iter_rows()]
+            codes = [
+                numbers.setdefault(groups.identity(key), len(numbers))
+                for key in groups.keys_of(distinct)
+            ]
             owners[np.concatenate(members)] = np.repeat(codes, list(map(len, members)))
             found.append(distinct.filter(np.array(codes) >= known))
         job.make_room(totals, len(numbers))

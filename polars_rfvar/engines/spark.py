@@ -39,6 +39,7 @@ else:
 
 _pandas_types = extras.require("pyspark.sql.pandas.types", "spark")
 _RESULT = "__rf_result"
+_UNREADABLE = "interval", "yearmonthinterval", "variant"
 _broadcasts: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
 # From the input columns, a function of the job and a batch, and its type, to the result's column.
 Apply = Callable[[list[str], Callable[[Any, pl.DataFrame], pa.Array], pa.DataType], Column]
@@ -82,21 +83,42 @@ def _struct(columns: list[pl.Series], prefix: str = "") -> pa.Array:
     return pa.StructArray.from_arrays(list(map(_portable, columns)), names)
 
 
+def _local(frame: DataFrame) -> pl.DataFrame:
+    return frames.from_arrow(frame.toArrow())
+
+
 def _schema(frame: DataFrame) -> pl.Schema:
-    return pl.DataFrame(frame.limit(0).toArrow()).schema
+    """A column that Arrow cannot hold is an Object, which is refused only if it is used."""
+    fields = frame.schema.fields
+    plain = [field for field in fields if not field.dataType.typeName().startswith(_UNREADABLE)]
+    empty = _pandas_types.to_arrow_schema(type(frame.schema)(plain), timezone="UTC").empty_table()
+    known = {
+        n: pl.Series(frames.readable(c.combine_chunks())).dtype
+        for n, c in zip(empty.column_names, empty.columns, strict=True)
+    }
+    return pl.Schema({field.name: known.get(field.name, pl.Object()) for field in fields})
+
+
+def _spelled(frame: DataFrame, names: list[str]) -> list[str]:
+    """The frame's columns, spelled as `names` are. Spark ignores case."""
+    wanted = {name.lower(): name for name in names}
+    return [c if c in names else wanted.get(c.lower(), c) for c in frame.columns]
 
 
 def _collect(frame: DataFrame, names: list[str]) -> pl.DataFrame:
     """Bring to the driver those of some columns that exist, and any whose names are nearly them."""
     wanted = set(map(checks.fold, names))
-    present = [name for name in frame.columns if checks.fold(name) in wanted]
-    rows, most = frame.select(*map(_column, present)), limits.SPARK_TRAINING_CELLS // len(names)
+    present = [name for name in _spelled(frame, names) if checks.fold(name) in wanted]
+    rows, most = (
+        frame.select(*(_column(name).alias(name) for name in present)),
+        limits.SPARK_TRAINING_CELLS // len(names),
+    )
     if rows.limit(most + 1).count() > most:
         raise LimitError(
             f"Too many rows to hold on one machine: the limit is {most:,} for {len(names)} "
             "columns. Use frame.sample(...). Scoring and averaging have no limit."
         )
-    return pl.DataFrame(rows.toArrow())
+    return _local(rows)
 
 
 def run(verb: Verb, frame: DataFrame, call: Any) -> Any:
@@ -111,9 +133,11 @@ def run(verb: Verb, frame: DataFrame, call: Any) -> Any:
     if COMPUTED in job.inputs:
         sides = computed(call, _as_column, functions.struct)
         frame = frame.withColumn(COMPUTED, functions.struct(*sides))
-    checks.require_columns(job.inputs, frame.columns, "feature")
+    checks.require_columns(job.inputs, _spelled(frame, job.inputs), "feature")
     if COMPUTED in job.inputs:
-        job.rehearse(pl.DataFrame(schema=_schema(frame.select(*map(_column, job.inputs)))))
+        job.rehearse(
+            pl.DataFrame(schema=_schema(frame.select(*(_column(n).alias(n) for n in job.inputs))))
+        )
     if job.reference:
         rows = getattr(call, job.reference.option or "", frame)
         is_spark = isinstance(rows, DataFrame)
@@ -143,11 +167,12 @@ def _sent(frame: DataFrame, verb: Verb, call: Any, job: Job) -> Apply:
             own = VERBS[name].plan(replace(call, forest=forest.value), SERIAL)
             own = own.knowing(learnt.value) if learnt else own
             for rows in batches:
-                yield function(own, pl.DataFrame(pa.Table.from_struct_array(rows)))
+                yield function(own, frames.from_arrow(pa.Table.from_struct_array(rows)))
 
         udf = functions.arrow_udf(on_executor, _pandas_types.from_arrow_type(returns))
-        # Or Spark would score a row again for each filter on a result.
-        return udf.asNondeterministic()(functions.struct(*map(_column, dict.fromkeys(names))))
+        if not isinstance(job, RowJob):  # or Spark would call it again to drop the empty lists
+            udf = udf.asNondeterministic()
+        return udf(functions.struct(*(_column(name).alias(name) for name in dict.fromkeys(names))))
 
     return apply
 
@@ -177,8 +202,8 @@ def _listed(frame: DataFrame, job: ListJob, apply: Apply) -> DataFrame:
 def _total(frame: DataFrame, job: TotalJob, apply: Apply) -> pl.DataFrame:
     """Executors total each batch, Spark adds those up, and only the sums reach the driver."""
     keys, weights, largest = job.keys, checks.as_list(job.weights), 1.0
-    checks.require_columns(keys, frame.columns, "by")
-    checks.require_columns(weights, frame.columns, "weights")
+    checks.require_columns(keys, _spelled(frame, keys), "by")
+    checks.require_columns(weights, _spelled(frame, weights), "weights")
     refuse_clashes(keys, job.schema)
     for name in weights:
         top = pl.DataFrame(frame.select(functions.max(_column(name)).alias(name)).toArrow())
@@ -196,7 +221,7 @@ def _total(frame: DataFrame, job: TotalJob, apply: Apply) -> pl.DataFrame:
     result = apply(job.inputs + keys + weights, add_up, pa.list_(pa.int64()))
     parts = frame.select(*map(_column, keys), result).toDF(*plain, _RESULT)
     sums = parts.select(*plain, functions.posexplode(_RESULT)).groupBy(*plain, "pos").sum("col")
-    found = pl.DataFrame(sums.orderBy(*plain, "pos").toArrow())
+    found = _local(sums.orderBy(*plain, "pos"))
     distinct = found.filter(pos=0).select(plain).rename(dict(zip(plain, keys, strict=True)))
     totals = found.to_series(-1).to_numpy().copy()
     job.make_room(totals, distinct.height if keys else 1)

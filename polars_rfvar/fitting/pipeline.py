@@ -10,9 +10,11 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset, count_units
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader
 from polars_rfvar.fitting.correcting import correct, distinct_halves
+from polars_rfvar.fitting.leaks import warn_of_leaks
 from polars_rfvar.fitting.rows import RoleOptions, code_training_rows
 from polars_rfvar.inference.calibration import calibrate
 from polars_rfvar.inference.out_of_bag import out_of_bag_estimates
+from polars_rfvar.inference.resampling import WITH_COPIES
 from polars_rfvar.model.growing import grow, tree_runs
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.roles import Roles
@@ -38,6 +40,7 @@ def fit_model(
     settings = resolve(options, roles, n_rows, count_units(n_rows, rows.clusters))
     task, data = code_training_rows(roles, rows, settings.n_steps, workers)
     rows.warn_of_missing()
+    warn_of_leaks(roles, data)
     counts = {"n_rows": n_rows, "n_missing_target": rows.n_missing}
     columns = FeatureReader(roles.features).read(rows.frame) if settings.bias_correction else []
     halves = distinct_halves(columns, roles.n_codes[: len(columns)])
@@ -46,8 +49,9 @@ def fit_model(
     if settings.bias_correction:
         small = replace(settings, min_samples_leaf=options.min_samples_leaf or 1)
         model = correct(model, data, halves, small, workers)
+    has_copies = WITH_COPIES.get() and roles.cluster is None
     grid = drop_unused_thresholds(model.stages + model.committees, model.grid)
-    return replace(model, grid=grid, report=counts | model.report)
+    return replace(model, grid=grid, report=counts | model.report, has_copies=has_copies)
 
 
 def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:

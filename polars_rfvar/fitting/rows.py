@@ -15,7 +15,7 @@ from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.grid import Grid, even_grid, rank_columns
 from polars_rfvar.data.labelled import LabelledRows
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader, choose_features
-from polars_rfvar.errors import InputError
+from polars_rfvar.errors import InputError, TooFewRowsError
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.options import Takes, option
@@ -64,7 +64,7 @@ class RoleOptions(TaskOptions):
         outcomes = [name for name, _ in self.outcome_roles(target)]
         rows = LabelledRows(frames.collect(frame, needed), outcomes, self.weights, self.cluster)
         if rows.frame.height < 2:
-            raise InputError(
+            raise TooFewRowsError(
                 "Only one row can be used for training. A forest needs at least 2 rows."
             )
         task = self.learn_task(target, rows.frame)

@@ -1,7 +1,6 @@
 """A forest, and a forest for each group. Pickles name this module, so it must not move."""
 
 import html
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,13 +10,12 @@ import polars as pl
 import pyarrow as pa
 
 from polars_rfvar import checks
-from polars_rfvar.data.groups import key_of
+from polars_rfvar.data import groups
 from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest import views
 from polars_rfvar.model.model import Model
-from polars_rfvar.storage import arrow, files
+from polars_rfvar.storage import arrow, files, grouped
 from polars_rfvar.storage.files import Location, StorageOptions
-from polars_rfvar.storage.header import require
 from polars_rfvar.tasks import Target
 
 _COUNTS = ("n_rows", "n_missing_target", "n_never_oob", "suggested_n_estimators", "n_clusters")
@@ -74,6 +72,7 @@ class Forest:
 
     def summary(self) -> pl.DataFrame:
         """One row: the settings, the out-of-bag error, and how settled the standard errors are."""
+        self._model.require_no_copies("summary()")
         settings, task, correction = self._model.settings, self._model.task, self._model.correction
         facts = {
             "task": task.name,
@@ -138,17 +137,19 @@ class GroupedForests(Mapping[Any, Forest]):
         return self._keys.columns
 
     def __iter__(self) -> Iterator[Any]:
-        return map(key_of, self._keys.iter_rows())
+        return iter(groups.keys_of(self._keys))
 
     def __len__(self) -> int:
         return len(self._forests)
 
     def __getitem__(self, key: Any) -> Forest:
-        return self._lookup[key]
+        if (forest := self._lookup.get(groups.identity(key))) is None:
+            raise KeyError(key)
+        return forest
 
     @cached_property
     def _lookup(self) -> dict[Any, Forest]:
-        return dict(zip(self, self._forests, strict=True))
+        return dict(zip(map(groups.identity, self), self._forests, strict=True))
 
     def summary(self) -> pl.DataFrame:
         """A row for each group."""
@@ -158,28 +159,13 @@ class GroupedForests(Mapping[Any, Forest]):
 
     def to_arrow(self) -> pa.Table:
         """Every forest's table, with its key in a struct column `group`."""
-        tables = [forest.to_arrow() for forest in self._forests]
-        owners = [index for index, table in enumerate(tables) for _ in range(table.num_rows)]
-        keys = self._keys.cast({pl.Categorical: pl.String, pl.Enum: pl.String})
-        table = pa.concat_tables(tables).append_column("group", keys[owners].to_struct().to_arrow())
-        checks = [json.dumps([len(self), str(keys.row(index))]) for index in owners]
-        return table.append_column("group_check", pa.array(checks))
+        return grouped.joined(self._keys, [forest.to_arrow() for forest in self._forests])
 
     @classmethod
     def from_arrow(cls, table: Any) -> "GroupedForests":
         """Undo `to_arrow`."""
-        table = as_arrow(table)
-        require({"group", "group_check"} <= set(table.column_names), "it has no group column")
-        index = pl.DataFrame(table.select(["group", "group_check"])).with_row_index()
-        groups = index.group_by("group", "group_check").agg("index").sort("group")
-        keys = groups["group"].struct.unnest()
-        expected = [json.dumps([groups.height, str(key)]) for key in keys.iter_rows()]
-        require(
-            expected and groups["group_check"].to_list() == expected, "a group is lost or changed"
-        )
-        return cls(
-            keys, tuple(Forest.from_arrow(table.take(r.to_numpy())) for r in groups["index"])
-        )
+        keys, tables = grouped.parted(as_arrow(table))
+        return cls(keys, tuple(map(Forest.from_arrow, tables)))
 
     def save(self, path: Location, *, storage_options: StorageOptions = None) -> None:
         """Write `to_arrow()` as one Parquet file, for `load_grouped`."""
@@ -206,6 +192,10 @@ def load(path: Location, *, storage_options: StorageOptions = None) -> Forest:
 def load_grouped(path: Location, *, storage_options: StorageOptions = None) -> GroupedForests:
     """Read the forests that `GroupedForests.save` wrote."""
     return GroupedForests.from_arrow(files.read(path, storage_options))
+
+
+def keys_of(forests: GroupedForests) -> pl.DataFrame:
+    return forests._keys
 
 
 def model_of(forest: Any) -> Model:

@@ -1,5 +1,6 @@
 """From estimates and standard errors to the columns that users see."""
 
+import math
 from functools import lru_cache
 from statistics import NormalDist
 
@@ -46,7 +47,7 @@ def one_sided_p_values(estimate: Floats, std_error: Floats) -> Floats:
     """The chance of so large an estimate if the truth is 0. An exact 0 gets 1."""
     with np.errstate(all="ignore"):
         scores = np.where((estimate == 0) & (std_error == 0), -np.inf, estimate / std_error)
-    return np.array([NormalDist().cdf(-score) for score in scores])
+    return np.array([math.erfc(score / math.sqrt(2)) / 2 for score in scores])
 
 
 def as_series(columns: dict[str, Floats]) -> list[pl.Series]:

@@ -48,6 +48,7 @@ def out_of_bag_estimates(
 
 
 def require_out_of_bag(model: Model, what: str) -> None:
+    model.require_no_copies(what)
     if not model.settings.leaves_rows_out:
         raise InputError(
             f"{what} needs out-of-bag rows, but every tree saw every row. "

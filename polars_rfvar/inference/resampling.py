@@ -1,6 +1,7 @@
 """The refitting driver: draw resamples, apply a statistic to each, and measure their spread."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
@@ -16,6 +17,7 @@ from polars_rfvar.parallel import Workers
 
 Result = TypeVar("Result")
 BOOTSTRAPS = ("bootstrap", "double_bootstrap")
+WITH_COPIES = ContextVar("with_copies", default=False)  # while a user's statistic sees a bootstrap
 
 
 class Resample(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar.arrays import Floats
-from polars_rfvar.errors import InputError
+from polars_rfvar.errors import InputError, TooFewRowsError
 from polars_rfvar.fitting.rows import require_training_rows
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.out_of_bag import require_out_of_bag
@@ -37,7 +37,7 @@ def _outside(scoring: Scoring, scores: tuple[float, ...], conf_level: float) -> 
     if scores and outside:
         return outside
     fix = _about_weights(scoring.model) or "refit with more rows and trees"
-    raise InputError(
+    raise TooFewRowsError(
         f"conf_level={conf_level} is more than {len(scores):,} out-of-bag residuals can "
         f"support. Lower it, or {fix}."
     )

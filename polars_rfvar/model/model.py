@@ -10,6 +10,7 @@ from msgspec import Meta
 from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
+from polars_rfvar.errors import InputError
 from polars_rfvar.model.correction import Correction, OutputErrors
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.samples import Samples
@@ -53,11 +54,19 @@ class Model(Header):
     positions: Codes  # where each training row was in its frame
     clusters: Codes | None
     committees: tuple[Trees, ...] = ()  # the correction's: for the estimate, then for its noise
+    has_copies: bool = False  # whether `resample` repeated its rows; never saved
     cache: dict[Any, Any] = field(default_factory=dict)  # derived arrays; never saved
 
     @property
     def task(self) -> Task:
         return self.roles.task
+
+    def require_no_copies(self, what: str) -> None:
+        if self.has_copies:
+            raise InputError(
+                f"{what} is out of bag, but a bootstrap repeats rows, so their copies would leak. "
+                "Use resample(..., method='delete_d')."
+            )
 
     def numbered(self) -> Iterator[tuple[Trees, Codes, Codes]]:
         """Yield each set of trees, with each tree's stage and its number in that stage."""

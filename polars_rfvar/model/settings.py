@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from polars_rfvar import checks, limits
-from polars_rfvar.errors import InputError
+from polars_rfvar.errors import InputError, TooFewRowsError
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.options import Options, option, within
 
@@ -108,7 +108,9 @@ class Settings(ForestOptions):
 
     def require_draws(self, n_units: int) -> None:
         if not self.can_draw_from(n_units):
-            raise InputError(f"{n_units} rows or clusters are too few for this sampling design.")
+            raise TooFewRowsError(
+                f"{n_units} rows or clusters are too few for this sampling design."
+            )
 
     @property
     def n_steps(self) -> int:
@@ -163,7 +165,9 @@ def _sample_share(options: ForestOptions, n_units: int, units: str) -> float:
     sampling, group_size, value = options.sampling, options.trees_a_group, options.max_samples
     needed = group_size if sampling == "matched" else 2
     if n_units < needed:
-        raise InputError(f"sampling={sampling!r} needs at least {needed} {units}, not {n_units}.")
+        raise TooFewRowsError(
+            f"sampling={sampling!r} needs at least {needed} {units}, not {n_units}."
+        )
     if value is None:
         return _SHARES.get(sampling, MATCHED_SHARE / group_size)
     count = checks.count_or_share("max_samples", value, n_units, units)
@@ -188,6 +192,14 @@ def _blind_depth(options: ForestOptions, n_draws: int) -> int:
     return by_size if options.max_depth is None else options.max_depth
 
 
+def _require_room(settings: Settings, roles: Roles, n_draws: int) -> None:
+    n_leaves, n_classes = settings.most_leaves(n_draws), len(roles.task.labels)
+    n_steps = min(n_draws, n_leaves * n_classes) if n_classes else n_draws
+    most = max((n_steps if s.counted_by else n_leaves) * s.width for s in roles.task.statistics)
+    what, fix = "possible leaves, or values in them", "Lower n_estimators or max_samples."
+    limits.check(most * settings.n_estimators, limits.STORED_ITEMS, what, fix)
+
+
 def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> Settings:
     """Fill in `fit`'s options, and check them against each other and the table."""
     units = "rows" if roles.cluster is None else "clusters"
@@ -206,7 +218,7 @@ def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> 
     }
     settings = Settings(**options.given(ForestOptions) | filled)
     if settings.honest and settings.n_draws(n_units) < 2:
-        raise InputError(
+        raise TooFewRowsError(
             f"honest=True halves a tree's sample, but a tree draws 1 of the {n_units} {units}. "
             "Drop it, or use sampling='subsample' with a larger max_samples."
         )
@@ -216,6 +228,7 @@ def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> 
         depth = _blind_depth(options, settings.n_draws(n_rows))
         settings = replace(settings, max_depth=depth, min_samples_leaf=1)
     settings.check_against(roles, n_units)
+    _require_room(settings, roles, settings.n_draws(n_rows))
     n_leaves = settings.n_estimators * settings.most_leaves(settings.n_draws(n_rows))
     fix = "Lower n_estimators or max_depth, or raise min_samples_leaf."
     limits.check(n_leaves, limits.LEAVES, "possible leaves", fix)

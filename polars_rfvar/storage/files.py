@@ -5,7 +5,6 @@ import shutil
 import uuid
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import polars as pl
 import pyarrow as pa
@@ -22,7 +21,9 @@ def local_path(location: Location) -> Path | None:
     """Return the file that a location names, or None if it is in an object store."""
     text = os.fspath(location)
     if text.startswith("file://"):
-        return Path(unquote(text.removeprefix("file://"))).resolve()
+        from urllib.request import url2pathname  # it takes time to import
+
+        return Path(url2pathname(text.removeprefix("file://").removeprefix("localhost"))).resolve()
     return None if "://" in text else Path(text).expanduser().resolve()
 
 
@@ -60,6 +61,8 @@ def read(location: Location, storage_options: StorageOptions) -> pa.Table:
     if path is None:
         uri = os.fspath(location)
         return pl.read_parquet(uri, storage_options=storage_options, glob=False).to_arrow()
+    if path.is_dir() and (parts := sorted(path.glob("[!._]*.parquet"))):  # as Spark writes a table
+        return pa.concat_tables([read(part, None) for part in parts], promote_options="permissive")
     content = path.read_bytes()  # all at once, in case the file is being replaced
     try:
         file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)

@@ -16,7 +16,7 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.features import distinct, kind_of, values_of
 from polars_rfvar.data.frames import as_lists
 from polars_rfvar.data.outcomes import read_numbers
-from polars_rfvar.errors import InputError, InputTypeError, UnknownOutputError
+from polars_rfvar.errors import InputError, InputTypeError, TooFewRowsError, UnknownOutputError
 from polars_rfvar.kernels.growing.workspace import ENTROPY, GINI, SQUARED_ERROR
 from polars_rfvar.kernels.leaves.fill import class_shares
 from polars_rfvar.kernels.leaves.readout import Sums, read_steps
@@ -133,7 +133,7 @@ class Classes(Task):
                 text.check_classes(name, labels, len(column))
             text.warn_of_near_duplicates(name, labels, "target")
         if len(labels) < 2:
-            raise InputError(
+            raise TooFewRowsError(
                 f"The target {name!r} has only one class, {labels[0]!r}. A classifier needs two."
             )
         if dtype.is_float():

@@ -66,6 +66,7 @@ class OutOfBag(Options):
 
     def perhaps_out_of_bag(self, model: Model, job: RowJob) -> RowJob:
         if self.oob:
+            model.require_no_copies("oob=True")
             job.needs_all_rows, job.inputs = True, model.roles.names  # for the fingerprint
         return job
 

@@ -3,14 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+import polars as pl
+
 from polars_rfvar import checks
 from polars_rfvar.data import frames, groups
+from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.data.labelled import LabelledRows
 from polars_rfvar.data.reader import FeatureChoice
-from polars_rfvar.errors import InputError
+from polars_rfvar.errors import InputError, TooFewRowsError
 from polars_rfvar.fitting.pipeline import FitOptions, fit_model
 from polars_rfvar.forest.public import Forest, GroupedForests
-from polars_rfvar.jobs.grouped import naming_group
+from polars_rfvar.jobs.grouped import EachGroup
 from polars_rfvar.jobs.shapes import TableJob
 from polars_rfvar.options import Takes, about, option
 from polars_rfvar.parallel import Workers
@@ -62,7 +67,8 @@ class FitBy(FitOptions, Threaded):
 def fit_by(call: FitBy, workers: Workers) -> TableJob[GroupedForests]:
     """Fit a forest for each group of rows.
 
-    `predict`, `predict_se` and `predict_interval` send each row to its group's forest.
+    `predict`, `predict_se` and `predict_interval` send each row to its group's forest. Groups that
+    are too small to fit are left out, with one warning that names them.
     """
     keys, quiet = groups.key_names(call.by), replace(workers, progress=False)
     if not keys or any(name in keys for name in checks.as_list(call.target)):
@@ -73,13 +79,28 @@ def fit_by(call: FitBy, workers: Workers) -> TableJob[GroupedForests]:
         rows = frames.collect(frame, [*keys, *needed], "by")
         frames.require_rows(rows)
         distinct, members = groups.runs_of(frames.collect(rows, keys))
-        job = fitting(call, call.target, [name for name in names if name not in keys], quiet)
+        features = [name for name in names if name not in keys]
+        job = fitting(call, call.target, features, quiet)
+        for name in (name for name in features if rows.schema[name] == pl.String):
+            Feature.learn(name, values_of(rows, name))  # text is judged once, on the whole table
+            rows = rows.with_columns(frames.column(name).cast(pl.Categorical))
 
-        def fit_group(index: int) -> Forest:
-            with naming_group(groups.key_of(distinct.row(index)), keys):
-                return job.run(rows[members[index]])
+        labels, each, forests = groups.keys_of(distinct), EachGroup(keys), dict[int, Forest]()
+        outcomes = [name for name, _ in call.outcome_roles(call.target)]
+        LabelledRows(rows, outcomes, None).warn_of_missing()
 
-        forests = Workers(1, workers.progress).map(fit_group, range(len(members)), "Fitting groups")
-        return GroupedForests(distinct, tuple(forests))
+        def fit_group(index: int) -> None:
+            with each.within(labels[index], TooFewRowsError):
+                forests[index] = job.run(rows[members[index]])
+
+        # The smallest go first, since they are the likeliest to fail.
+        order = np.argsort(list(map(len, members)), kind="stable").tolist()
+        list(Workers(1, workers.progress).map(fit_group, order, "Fitting groups"))
+        each.report(
+            len(members), "have too little to fit on, and get no forest", but="warn_of_missing"
+        )
+        return GroupedForests(
+            distinct[sorted(forests)], tuple(map(forests.__getitem__, sorted(forests)))
+        )
 
     return TableJob([], {}, run)

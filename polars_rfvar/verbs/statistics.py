@@ -1,6 +1,7 @@
 """Standard errors for any function of a frame."""
 
 from collections.abc import Callable, Mapping
+from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -130,9 +131,16 @@ def resample(call: Resample, workers: Workers) -> TableJob[pl.DataFrame]:
     def apply(part: pl.DataFrame) -> dict[str, float]:
         return _terms(part.select(statistic) if isinstance(statistic, pl.Expr) else statistic(part))
 
+    def apply_to_resample(part: pl.DataFrame) -> dict[str, float]:
+        context = copy_context()
+        context.run(resampling.WITH_COPIES.set, call.method in BOOTSTRAPS)
+        return context.run(apply, part)
+
     def run(frame: AnyFrame) -> pl.DataFrame:
         plan, whole = call.plan(rows := frames.eager(frame)), apply(rows)
-        results = resampling.replicate(lambda draw: apply(rows[draw.rows]), plan, workers)
+        results = resampling.replicate(
+            lambda draw: apply_to_resample(rows[draw.rows]), plan, workers
+        )
         values = np.array([[result.get(term, np.nan) for term in whole] for result in results])
         if count := int(np.isnan(values).any(axis=1).sum()):
             checks.warn(

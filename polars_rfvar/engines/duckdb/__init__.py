@@ -1,5 +1,6 @@
 """The DuckDB adapter: Python functions behind the macros in `sql/`."""
 
+import threading
 import uuid
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -16,6 +17,7 @@ from polars_rfvar.forest.public import Forest, model_of
 # DuckDB keeps calling a function after the connection that added it is gone, without holding a
 # reference to it. These are small: they find their forests by key.
 _kept_alive: list[object] = []
+_registering = threading.Lock()
 
 
 def _create_functions(con: duckdb.DuckDBPyConnection, key: str) -> None:
@@ -52,13 +54,11 @@ def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> M
         raise InputTypeError("forests must map names to forests, as in {'price': forest}.")
     for forest in forests.values():
         model_of(forest)
-    database = Database.opened_by(con, _database_key(con))
-    script = macros.script()
-    con.execute(script.replace("CREATE MACRO", "CREATE OR REPLACE TEMP MACRO"))
-    # Cursors cannot see temporary macros. Lasting ones are safe only where nothing is saved.
-    in_memory = "database_name = current_database() AND type = 'duckdb' AND path IS NULL"
-    if con.sql(f"FROM duckdb_databases() WHERE {in_memory} AND NOT readonly").fetchall():
-        con.execute(script.replace("CREATE MACRO", "CREATE OR REPLACE MACRO"))
+    with _registering:
+        database = Database.opened_by(con, _database_key(con))
+    # Temporary, so that no export or copy of the database holds them.
+    con.execute(macros.script().replace("CREATE MACRO", "CREATE OR REPLACE TEMP MACRO"))
+    con.execute(f"SELECT {macros.MOMENT}").fetchall()
     for name, forest in forests.items():
         database.add(name, forest)
     return MappingProxyType(database.forests)

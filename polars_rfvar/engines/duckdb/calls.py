@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from polars_rfvar import checks
 from polars_rfvar.data import frames
 from polars_rfvar.engines.duckdb.database import Database, plan, read_options
-from polars_rfvar.engines.duckdb.values import folded
+from polars_rfvar.engines.duckdb.values import speller
 from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.jobs.registry import VERBS
@@ -40,13 +40,7 @@ def _listing(database: Database, names: list[str]) -> pl.DataFrame:
 
 
 def _fit(database: Database, name: str, options: dict[str, Any], frame: pl.DataFrame) -> None:
-    spelled = {folded(column): column for column in frame.columns}
-
-    def spell(given: Any) -> Any:
-        if isinstance(given, list):
-            return list(map(spell, given))
-        return spelled.get(folded(given), given) if isinstance(given, str) else given
-
+    spell = speller(frame.columns)
     columns = [d.name for d in VERBS["fit"].parameters if takes(d) is Takes.COLUMNS]
     job: Any = plan("fit", {n: spell(v) if n in columns else v for n, v in options.items()})
     # A query's rows have no order, and `inbag` numbers them.
@@ -76,7 +70,7 @@ def _save(database: Database, name: str, options: dict[str, Any], frame: pl.Data
     forest.save(database.permitted(options["path"]))
 
 
-def job_for(database: Database, verb: str, name: str, text: str) -> Job:
+def job_for(database: Database, verb: str, name: str, text: str, moment: str | None = None) -> Job:
     """Return the job of one of these calls, or else of a verb."""
     checks.text("A forest's name", name)
     if verb == "models":
@@ -85,7 +79,7 @@ def job_for(database: Database, verb: str, name: str, text: str) -> Job:
         summary = database.forest(name).summary()
         return TableJob([], dict(summary.schema), lambda _: summary)
     if (action := {"fit": _fit, "load": _load, "save": _save}.get(verb)) is None:
-        return database.job(verb, name, text)
+        return database.job(verb, name, text, moment)
 
     def run(frame: pl.DataFrame) -> pl.DataFrame:
         action(database, name, read_options(text), frame)

@@ -3,9 +3,10 @@
 import glob
 import json
 import pickle
+import threading
 import uuid
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import MISSING, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,12 +15,14 @@ from typing import Any
 import duckdb
 
 from polars_rfvar import checks, limits
+from polars_rfvar.engines.duckdb.values import speller
 from polars_rfvar.errors import InputError, InputTypeError, LimitError
 from polars_rfvar.forest.public import Forest
 from polars_rfvar.jobs.registry import VERBS
 from polars_rfvar.jobs.shapes import Job
 from polars_rfvar.storage.files import local_path
 
+_MOST_TRANSACTIONS = 10_000
 NAMED_ONLY = "*"  # a parameter that catches an option passed by position, as in Python
 
 
@@ -39,7 +42,12 @@ def plan(name: str, options: dict[str, Any]) -> Job:
 
 
 def _plan(verb: str, forest: Forest, options: str) -> Job:
-    return plan(verb, read_options(options) | {"forest": forest})
+    given, spell = read_options(options), speller(forest.features)
+    if "feature" in given:
+        given["feature"] = spell(given["feature"])
+    if isinstance(groups := given.get("groups"), dict):
+        given["groups"] = {name: spell(members) for name, members in groups.items()}
+    return plan(verb, given | {"forest": forest})
 
 
 _users: weakref.WeakKeyDictionary[Any, "Database"] = weakref.WeakKeyDictionary()
@@ -60,24 +68,60 @@ class Database:
 
     def __init__(self) -> None:
         self.forests: dict[str, Forest] = {}
+        self.moment, self._changing = 0, threading.Lock()  # it counts the forests added
+        self._added: dict[str, int] = {}
+        self._moments: dict[int, int] = {}
+        self._retired = deque[tuple[str, int, int, Forest]](maxlen=limits.SQL_REPLACED_FORESTS)
         self._planned = lru_cache(4096)(_plan)  # a query asks for its job with each chunk
         self._informed: OrderedDict[str, tuple[str, int, Job]] = OrderedDict()
 
     def add(self, name: str, forest: Forest) -> None:
-        if name in self.forests:
-            self._planned.cache_clear()  # or the old forest would stay in memory
-            self._informed = OrderedDict(i for i in list(self._informed.items()) if i[1][0] != name)
-        self.forests[name] = forest
+        """A query that is under way keeps the forest that it began with."""
+        with self._changing:
+            if name in self.forests:
+                self._planned.cache_clear()  # or the old forest would stay in memory
+                self._informed = OrderedDict(
+                    i for i in list(self._informed.items()) if i[1][0] != name
+                )
+                self._retired.append(
+                    (name, self._added.get(name, 0), self.moment + 1, self.forests[name])
+                )
+                self._added[name] = self.moment + 1  # a new name has always been there
+            self.forests[name] = forest
+            self.moment += 1
 
-    def job(self, verb: str, name: str, options: str) -> Job:
-        return self._planned(verb, self.forest(name), options)
+    def moment_of(self, transaction: int) -> str:
+        """The moment at which a transaction first scored a row."""
+        with self._changing:
+            moment = self._moments[transaction] = self._moments.pop(transaction, self.moment)
+            if len(self._moments) > _MOST_TRANSACTIONS:
+                del self._moments[next(iter(self._moments))]
+        return str(moment)
+
+    def catch_up(self, transaction: int) -> str:
+        """Return the moment, and let a transaction see what it goes on to change."""
+        with self._changing:
+            self._moments.pop(transaction, None)
+        return str(self.moment)
+
+    def job(self, verb: str, name: str, options: str, moment: str | None = None) -> Job:
+        return self._planned(verb, self._forest_at(name, moment), options)
+
+    def _forest_at(self, name: str, moment: str | None) -> Forest:
+        with self._changing:
+            if moment is None or self._added.get(name, 0) <= int(moment):
+                return self.forest(name)
+            for own, added, replaced, forest in self._retired:
+                if own == name and added <= int(moment) < replaced:
+                    return forest
+        raise LimitError(f"The forest {name!r} changed while this query ran. Run it again.")
 
     def keep(self, name: str, job: Job) -> str:
         """Hold a job that has seen its reference. No query says when it ends, so the longest
         unused go once they take much memory."""
         arrays: list[pickle.PickleBuffer] = []
         size = 2**18 + len(pickle.dumps(job.learnt, 5, buffer_callback=arrays.append))
-        held, token = self._informed, uuid.uuid4().hex
+        held, token = self._informed, f"kept {uuid.uuid4().hex}"
         held[token] = name, size + sum(array.raw().nbytes for array in arrays), job
         while (
             len(held) > 8 and sum(item[1] for item in list(held.values())) > limits.SQL_HELD_BYTES

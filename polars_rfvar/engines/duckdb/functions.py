@@ -66,7 +66,7 @@ def _reads(job: Job, column: str) -> bool:
     if isinstance(job, RowJob):
         refuse_clashes([folded(column)], map(folded, job.schema), folded(job.prefix))
     if isinstance(job, TotalJob):
-        return _is_among(column, job.inputs + checks.as_list(job.weights))
+        return _is_among(column, job.inputs + job.keys + checks.as_list(job.weights))
     return _is_among(column, job.inputs) if job.inputs else column != COMPUTED
 
 
@@ -101,8 +101,10 @@ def _weights(names: Any, rows: Any) -> pa.Array:
 
 
 def _add_up(job: TotalJob, keys: Any, largest: Any, rows: Any) -> pa.Array:
+    present = [name for name in rows.type.names if name != ALWAYS_THERE]
+    checks.require_columns(values.speller(present)(job.keys), present, "by")
     frame = frame_of(single(rows), job.inputs + checks.as_list(job.weights))
-    groups = pc.dictionary_encode(single(keys)).indices.to_numpy()
+    groups = pc.dictionary_encode(single(keys).cast(pa.large_binary())).indices.to_numpy()
     return leading_totals(job, frame, groups, largest[0].as_py())
 
 
@@ -120,8 +122,8 @@ class Functions:
     def database(self) -> Database:
         return Database.find(self.key)
 
-    def job(self, verb: str, name: str, text: str) -> Any:
-        return calls.job_for(self.database, verb, name, text)
+    def job(self, verb: str, name: str, text: str, moment: str | None = None) -> Any:
+        return calls.job_for(self.database, verb, name, text, moment)
 
     def query(self, verb: str, name: str, text: str) -> str:
         job = self.job(verb, name, text)
@@ -145,19 +147,23 @@ class Functions:
 
     def _on_chunk(self, function: Callable[..., pa.Array], returns: str) -> Function:
         def call(*columns: Any) -> pa.Array:
-            *key, token = (column[0].as_py() for column in columns[:4])
-            return function(self.database.kept(token) if token else self.job(*key), *columns[4:])
+            verb, name, text, token = (column[0].as_py() for column in columns[:4])
+            job = (
+                self.job(verb, name, text, token) if token.isdigit() else self.database.kept(token)
+            )
+            return function(job, *columns[4:])
 
         return Function(call, returns, volatile=True)
 
     def scalar(self, verb: str, schema: Schema, *columns: Any) -> pa.Array:
         """Score rows whose forest, or options, may differ from row to row."""
-        names, texts, rows = map(single, columns)
+        names, texts, began, rows = map(single, columns)
+        moment = self.database.moment_of(began[0].as_py())
 
         def score(first: int, part: pa.Array) -> pl.DataFrame:
             if not names[first].is_valid:
                 return pl.DataFrame(schema=schema).clear(len(part))
-            job = self.job(verb, names[first].as_py(), texts[first].as_py())
+            job = self.job(verb, names[first].as_py(), texts[first].as_py(), moment)
             if not schema.keys() <= job.schema.keys():
                 raise InputError(
                     "rf_predict_class is for classifiers."
@@ -169,7 +175,9 @@ class Functions:
             return pl.DataFrame([scored[column].cast(dtype) for column, dtype in schema.items()])
 
         codes = [
-            pc.dictionary_encode(a, null_encoding="encode").indices.to_numpy()
+            pc.dictionary_encode(
+                a.cast(pa.large_string()), null_encoding="encode"
+            ).indices.to_numpy()
             for a in (names, texts)
         ]
         batches = codes[0].astype(np.int64) * len(rows) + codes[1]
@@ -219,5 +227,8 @@ class Functions:
             "_rf_nodes": self._view(views.nodes, views.NODES | views.SEVERAL_VALUES | of_tasks),
             "_rf_inbag": self._view(views.inbag, views.INBAG),
             "_rf_export": self._view(arrow.to_table, pl.Schema(arrow.SCHEMA)),
+            "_rf_moment": _each(
+                lambda began: self.database.catch_up(began), "VARCHAR", volatile=True
+            ),
             "_rf_database": _each(lambda _: self.key, "VARCHAR"),
         }

@@ -15,6 +15,7 @@ from polars_rfvar.jobs.registry import VERBS, Verb
 from polars_rfvar.jobs.shapes import QUOTED, Job, ListJob, RowJob, TotalJob
 from polars_rfvar.options import Takes, takes
 
+MOMENT = "(SELECT _rf_moment(epoch_us(now())))"  # asked once in each run of a query
 _NOT_FOR_SCALARS = ("oob", "prefix", "times", "calibrate", "n_jobs", "progress")
 
 
@@ -58,9 +59,9 @@ def _unpacked(job: Job, reference: str) -> Iterator[str]:
     prefix, n_numbers = job.prefix if isinstance(job, RowJob) else "", 0
     for count, (name, dtype) in enumerate(job.schema.items(), 1):
         n_numbers += dtype == pl.Float64
-        cell = f"__rf.texts[{count - n_numbers}]"
+        cell = f"__rf_packed.texts[{count - n_numbers}]"
         if dtype == pl.Float64:
-            cell = f"__rf.numbers[{n_numbers}]"
+            cell = f"__rf_packed.numbers[{n_numbers}]"
         elif dtype is QUOTED and job.reference:
             like = f"SELECT {quoted(str(job.reference.quoted))} FROM query_table({reference})"
             cell = f"cast_to_type({cell}, ({like} LIMIT 0))"
@@ -74,18 +75,23 @@ def query(job: Job, key: tuple[str, str, str], source: object) -> str:
     named = source_name(source) if isinstance(source, str) else "__rf_cells"
     reference = literal("__rf_input" if source is None else named)
     arguments = ", ".join(map(literal, key))
-    token = f"(FROM _rf_learnt({arguments}, {reference}))" if job.reference else "NULL"
+    token = f"(FROM _rf_learnt({arguments}, {reference}))" if job.reference else MOMENT
     arguments, columns = f"{arguments}, '__rf_input', {token}", list(_unpacked(job, reference))
     if isinstance(job, TotalJob):
         keys = list(map(quoted, job.keys))
-        order = f" ORDER BY {', '.join(f'{key} ASC NULLS LAST' for key in keys)}" if keys else ""
-        totals = f"_rf_totals({arguments}, {literal(job.weights)})"
-        return f"SELECT {', '.join(keys + columns)} FROM {totals}{order}"
+        totals = f"FROM _rf_totals({arguments}, {literal(job.weights)})"
+        if keys:  # an absent key binds, so that Python can name it; bytes ignore any collation
+            absent = ", ".join(f"NULL AS {key}" for key in keys)
+            order = ", ".join(f"create_sort_key({key}, 'ASC NULLS LAST') ASC" for key in keys)
+            totals = (
+                f"FROM ({totals} UNION ALL BY NAME SELECT {absent} WHERE false) ORDER BY {order}"
+            )
+        return f"SELECT {', '.join(keys + columns)} {totals}"
     if isinstance(job, ListJob):
         shape, columns = "_rf_lists", [f'{quoted(job.require_id())} AS "row"', *columns]
     elif isinstance(job, RowJob):
         shape = "_rf_all_rows" if job.needs_all_rows else "_rf_row_by_row"
-        columns.insert(0, "* EXCLUDE (__rf)")
+        columns.insert(0, "* EXCLUDE (__rf_packed)")
     else:
         shape = "_rf_whole_table"
     return f"SELECT {', '.join(columns)} FROM {shape}({arguments})"

@@ -3,7 +3,7 @@
 import json
 import re
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
+from polars_rfvar.data import frames
 from polars_rfvar.errors import InputTypeError
-from polars_rfvar.jobs.shapes import Schema
+from polars_rfvar.jobs.shapes import COMPUTED, Schema
 
 ALWAYS_THERE = "__rf_one"
 PACKED = "STRUCT(numbers DOUBLE[], texts VARCHAR[])"  # a row of any result, in one type
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
-_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _SQL_TYPES = {
     "Boolean": "BOOLEAN",
     "Float32": "FLOAT",
@@ -57,34 +57,36 @@ def sql_type(dtype: Any) -> str:
     return _SQL_TYPES.get(dtype.base_type().__name__, "VARCHAR")
 
 
-def _records(array: pa.Array, dtype: Any) -> np.ndarray:
-    return np.frombuffer(array.buffers()[1], dtype)[array.offset : array.offset + len(array)]
-
-
-def _readable(array: pa.Array) -> pa.Array:
-    """Convert the types that Polars cannot read."""
-    kind = array.type
-    if kind == pa.month_day_nano_interval():
-        parts = _records(array, _INTERVAL)
-        days = parts["months"].astype(np.int64) * 30 + parts["days"]  # as DuckDB compares them
-        micros = days * 86_400_000_000 + parts["nanoseconds"] // 1000
-        return pa.array(micros, pa.duration("us"), mask=array.is_null().to_numpy(False))
-    if pa.types.is_struct(kind):
-        return pa.StructArray.from_arrays(list(map(_readable, array.flatten())), kind.names)
-    if not isinstance(kind, pa.BaseExtensionType):
-        return array
-    if kind.extension_name in ("arrow.bool8", "arrow.uuid"):
-        values = array.to_pylist()
-        return pa.array(
-            [value if isinstance(value, bool | None) else str(value) for value in values]
-        )
-    if getattr(kind, "type_name", "") == "hugeint":
-        return array.storage.view(pa.decimal128(38, 0))
-    return array.storage
-
-
 def single(values: pa.ChunkedArray) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def speller(names: Sequence[str]) -> Callable[[Any], Any]:
+    """Return what spells a name, or each in a list, as `names` do where it differs only in case."""
+    spelled = {folded(name): name for name in names} | {n: n for n in names}
+
+    def spell(given: Any) -> Any:
+        if isinstance(given, list):
+            return list(map(spell, given))
+        return (
+            spelled.get(given, spelled.get(folded(given), given))
+            if isinstance(given, str)
+            else given
+        )
+
+    return spell
+
+
+def _respelled(sides: pa.Array, spell: Callable[[Any], Any]) -> pa.Array:
+    def one(side: pa.Array) -> pa.Array:
+        is_struct = pa.types.is_struct(side.type)
+        return (
+            pa.StructArray.from_arrays(side.flatten(), spell(side.type.names))
+            if is_struct
+            else side
+        )
+
+    return pa.StructArray.from_arrays(list(map(one, sides.flatten())), sides.type.names)
 
 
 def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame:
@@ -105,7 +107,9 @@ def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame
         arrays = {
             name: a for name, a in arrays.items() if near and checks.fold(name) in near
         } | found
-    return pl.DataFrame([pl.Series(name, _readable(array)) for name, array in arrays.items()])
+        if COMPUTED in found:
+            arrays[COMPUTED] = _respelled(found[COMPUTED], speller(names))
+    return pl.DataFrame([pl.Series(name, frames.readable(array)) for name, array in arrays.items()])
 
 
 def listed_rows(lists: pa.ChunkedArray) -> pa.Array:

@@ -27,9 +27,11 @@ def kernel(function: Function) -> Function:
     """Compile an entry point on first use, and keep the result on disk."""
     internals.tag_cache_entry(function, f"{_DIGEST:08x}")
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        compiled = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no writable cache folder: compile in each process
         return numba.njit(**_OPTIONS)(function)
+    internals.forgive_cache(compiled)
+    return compiled
 
 
 def helper(function: Function, *, inline: bool = False) -> Function:

@@ -16,7 +16,7 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.features import values_of
 from polars_rfvar.data.frames import as_lists
 from polars_rfvar.data.outcomes import centre_and_unit
-from polars_rfvar.errors import InputError, UnknownOutputError
+from polars_rfvar.errors import InputError, TooFewRowsError, UnknownOutputError
 from polars_rfvar.kernels.growing.workspace import LOGRANK
 from polars_rfvar.kernels.leaves.curves import Curves, Histories, leaf_curves, to_product_limit
 from polars_rfvar.kernels.leaves.fill import Steps
@@ -110,7 +110,7 @@ class Survival(Task):
     def settled(self, data: Dataset, hashes: NDArray[np.uint64]) -> tuple[Self, Floats]:
         history = History.of(data)
         if not history.causes.any():
-            raise InputError(
+            raise TooFewRowsError(
                 f"The event column {self.event!r} has no event: every time is censored. "
                 "It must be true or 1 where the event happened, or differ from censored=."
             )
