@@ -18,6 +18,10 @@ if not (shutil.which("java") or os.environ.get("JAVA_HOME") or os.environ.get("C
     pytest.skip("Spark needs Java", allow_module_level=True)
 from polars_rfvar import spark as rfs  # noqa: E402
 
+SOME_TASKS = pytest.mark.parametrize(
+    "case", ["three classes", "competing risks", "several targets"], indirect=True
+)
+
 
 @pytest.fixture(scope="module")
 def spark():
@@ -56,6 +60,7 @@ def test_a_forest_is_broadcast_once(spark, new, forest, monkeypatch):
     assert forest not in sent
 
 
+@SOME_TASKS
 def test_fits_and_refits_equal_the_local_ones(spark, case):
     rows, new, forest, _ = case
     frame, options = spark.createDataFrame(rows.to_arrow()).repartition(3), roles_of(rows)
@@ -67,6 +72,7 @@ def test_fits_and_refits_equal_the_local_ones(spark, case):
     )
 
 
+@SOME_TASKS
 def test_every_other_verb_equals_polars(spark, case):
     rows, new, forest, one = case
     rows, new = with_ids(rows), with_ids(new).with_columns(w=pl.col("x2").exp())

@@ -16,12 +16,14 @@ class Judged:
     """Arrays are (rows, outputs) in the estimand's units, by the member that missed each row."""
 
     lesson: Lesson
+    committee: Committee
+    estimate: Floats
     residuals: Floats
     noise: Floats  # what errors are in proportion to: see `Estimand.sensitivity`, or `fit_noise`
     variances: Floats  # the expected squares of the residuals
     sample: np.ndarray  # some of the rows
     deviations: Floats  # (members, sample, outputs), from the members' mean
-    committee: Committee
+    levels: Floats  # (members, sums): each one's mean sum, from the members' mean
 
     def point_errors(self) -> list[PointErrors]:
         lesson, sample, n_members = self.lesson, self.sample, self.lesson.n_members

@@ -5,27 +5,27 @@ from functools import partial
 
 import numpy as np
 
-from polars_rfvar import checks
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.basis import training_basis
-from polars_rfvar.correction.committee import fit_estimate, fit_noise
+from polars_rfvar.correction.committee import Committee, fit_estimate, fit_noise
 from polars_rfvar.correction.folds import Lesson, deal, with_copies_as_clusters
 from polars_rfvar.correction.judging import Judged
 from polars_rfvar.correction.means import fit_means
 from polars_rfvar.correction.reading import mean_over, member_sums
 from polars_rfvar.correction.spans import learn_spans
-from polars_rfvar.correction.terms import term_of
+from polars_rfvar.correction.terms import Term, term_of
 from polars_rfvar.correction.trends import fit_smooth
 from polars_rfvar.data.dataset import Dataset, coarsen
 from polars_rfvar.data.grid import FeatureValues, finite_range
 from polars_rfvar.data.outcomes import plain_bounds
+from polars_rfvar.fitting.suspects import warn_of_a_wild_value
 from polars_rfvar.inference.calibration import residual_table
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.model.correction import Correction, OutputErrors, Span
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.settings import Settings
+from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.task import Task
 
 _MANY_ROWS = 20_000  # from here on, or sooner with many outputs, there are five members
@@ -41,21 +41,6 @@ def distinct_halves(columns: FeatureValues, n_codes: np.ndarray) -> list[Floats]
     return [np.clip(values, *finite_range(values)) / 2 for values in distinct]
 
 
-def _warn_of_a_wild_value(task: Task, data: Dataset, y: Floats) -> None:
-    for name, outcome, squares in zip(
-        task.columns, data.outcome, (y.T - y.mean(axis=0)[:, None]) ** 2, strict=True
-    ):
-        if (
-            len(squares) >= 50
-            and squares.max() > 0.9 * squares.sum()
-            and len(np.unique(squares)) > 2
-        ):
-            checks.warn(
-                f"One value of {name!r}, {outcome[squares.argmax()]:g}, holds over 90% of its "
-                "variance, and blurs every estimate. If it is a mistake, drop that row."
-            )
-
-
 def _lesson(task: Task, data: Dataset, seed: int) -> Lesson:
     link, y, scales = task.link, task.expected(data), np.ones(len(task.sum_units))
     is_large = data.n_rows * max(len(scales) / 4, 1) >= _MANY_ROWS
@@ -63,7 +48,7 @@ def _lesson(task: Task, data: Dataset, seed: int) -> Lesson:
     if link.has_noise:  # the same numbers, whatever the outcome's units
         largest = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1)
         y = coarsen(y / largest)
-        _warn_of_a_wild_value(task, data, y)
+        warn_of_a_wild_value(task.columns, data.outcome, y.T)
         spreads = np.where(y.any(axis=0), y.std(axis=0), 1)
         y, scales = y / spreads, largest * spreads
     folds = deal(data, n_members, seed, link.is_probability)
@@ -71,10 +56,10 @@ def _lesson(task: Task, data: Dataset, seed: int) -> Lesson:
 
 
 def _outputs(
-    task: Task, judged: Judged, estimate: Floats, spans: tuple[Span, ...], halves: list[Floats]
+    task: Task, judged: Judged, spans: tuple[Span, ...], halves: list[Floats]
 ) -> tuple[OutputErrors, ...]:
     lesson, data, outputs = judged.lesson, judged.lesson.data, []
-    scores = task.conformity(data, estimate, judged.residuals / (judged.noise + 1e-300))
+    scores = task.conformity(data, judged.estimate, judged.residuals / (judged.noise + 1e-300))
     # Where a few rows hold most of the weight, the table supports no more than they do.
     most = data.n_rows if 4 * lesson.effective_rows > data.n_rows else lesson.effective_rows // 5
     means = fit_means(judged, spans, partial(training_basis, spans, data, halves))
@@ -86,6 +71,40 @@ def _outputs(
     return tuple(outputs)
 
 
+def _judge(
+    task: Task,
+    lesson: Lesson,
+    fitted: Committee,
+    terms: list[Term],
+    settings: Settings,
+    workers: Workers,
+) -> tuple[Judged, list[Trees]]:
+    """Measure the committee on the missed folds. Also returns any committee for the noise."""
+    link, reference, data, of_noise = task.link, task.reference, lesson.data, []
+    estimate = reference.from_sums(link, fitted.sums)
+    if link.has_noise:
+        residuals = lesson.y * lesson.scales - estimate
+        trees, noise = fit_noise(lesson, residuals, terms, settings, workers)
+        of_noise, variances = [trees], noise**2 * lesson.mean((residuals / noise) ** 2)
+    else:
+        residuals = task.judged_residuals(data, fitted.sums, estimate)
+        noise = reference.sensitivity(link, fitted.sums, estimate)[0]
+        variances = noise * lesson.mean(residuals**2) / (lesson.mean(noise) + 1e-300)
+    sample = np.sort(permutation(data.n_rows, 0)[:_SAMPLE])
+    sums = member_sums(fitted.trees, lesson.n_members, data.codes[sample], task.sum_units, workers)
+    members, levels = reference.from_sums(link, sums), sums.mean(axis=1)
+    apart = members - mean_over(members), levels - levels.mean(axis=0)
+    return Judged(lesson, fitted, estimate, residuals, noise, variances, sample, *apart), of_noise
+
+
+def _measures(model: Model, judged: Judged) -> dict[str, float | None]:
+    task, sums, lesson = model.task, judged.committee.sums, judged.lesson
+    # Leaving rows out tilts a member's level away from them, which would spoil their order.
+    levelled = (sums - judged.levels[lesson.folds]).round(9) if task.compares_rows else sums
+    estimate = model.within_bounds(task.estimand.from_sums(task.link, levelled))
+    return task.measures(lesson.data, estimate, lambda own: own.from_sums(task.link, sums))
+
+
 def correct(
     model: Model, data: Dataset, halves: list[Floats], settings: Settings, workers: Workers
 ) -> Model:
@@ -95,44 +114,19 @@ def correct(
     terms = list(filter(None, (term_of(data, halves, j) for j in range(len(halves)))))
     coarse = None if settings.max_depth in (0, 1) else partial(term_of, data, halves, coarse=True)
     fitted = fit_estimate(lesson, fit_smooth(lesson, terms, coarse), units, settings, workers)
-    task, committees = task.corrected(data, fitted.sums), [fitted.trees]
-    link, reference = task.link, task.reference
-    estimate = reference.from_sums(link, fitted.sums)
-    residuals = task.judged_residuals(data, fitted.sums, estimate)
-    if link.has_noise:
-        residuals = lesson.y * lesson.scales - estimate  # as coarse as `y`
-        of_noise, noise = fit_noise(lesson, residuals, terms, settings, workers)
-        committees.append(of_noise)
-        variances, typical = (
-            noise**2 * lesson.mean((residuals / noise) ** 2),
-            np.sqrt(lesson.mean(residuals**2)),
-        )
-    else:
-        noise, typical = reference.sensitivity(link, fitted.sums, estimate)[0], np.ones(1)
-        variances = noise * lesson.mean(residuals**2) / (lesson.mean(noise) + 1e-300)
-    sample = np.sort(permutation(data.n_rows, 0)[:_SAMPLE])
-    sums = member_sums(fitted.trees, lesson.n_members, data.codes[sample], units, workers)
-    members = reference.from_sums(link, sums)
-    deviations = members - mean_over(members)
-    judged = Judged(lesson, residuals, noise, variances, sample, deviations, fitted)
-    spans = learn_spans(lesson, halves, fitted.trees, units, typical, reference.width)
+    task = task.corrected(data, fitted.sums)
+    judged, of_noise = _judge(task, lesson, fitted, terms, settings, workers)
+    noise = np.sqrt(lesson.mean(judged.residuals**2)) if of_noise else np.ones(1)
+    spans = learn_spans(lesson, halves, fitted.trees, units, noise, task.reference.width)
+    committees = fitted.trees, *of_noise
     correction = Correction(
         n_members=lesson.n_members,
         n_stages=tuple(trees.n_trees // lesson.n_members for trees in committees),
         effective_rows=lesson.effective_rows,
         description=fitted.description,
         spans=spans,
-        outputs=_outputs(task, judged, estimate, spans, halves),
+        outputs=_outputs(task, judged, spans, halves),
     )
     roles = replace(model.roles, task=task)
-    model = replace(model, roles=roles, correction=correction, committees=tuple(committees))
-
-    def predict(estimand: Estimand) -> Floats:
-        return estimand.from_sums(link, fitted.sums)
-
-    own = fitted.sums
-    if task.compares_rows:  # leaving rows out tilts a member's level away from them
-        levels = sums.mean(axis=1)
-        own = (own - (levels - levels.mean(axis=0))[lesson.folds]).round(9)
-    measures = task.measures(data, model.within_bounds(task.estimand.from_sums(link, own)), predict)
-    return replace(model, report=model.report | {"n_never_oob": 0} | measures)
+    model = replace(model, roles=roles, correction=correction, committees=committees)
+    return replace(model, report=model.report | {"n_never_oob": 0} | _measures(model, judged))

@@ -10,8 +10,8 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.data.dataset import Dataset, count_units
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader
 from polars_rfvar.fitting.correcting import correct, distinct_halves
-from polars_rfvar.fitting.leaks import warn_of_leaks
 from polars_rfvar.fitting.rows import RoleOptions, code_training_rows
+from polars_rfvar.fitting.suspects import warn_of_leaks
 from polars_rfvar.inference.calibration import calibrate
 from polars_rfvar.inference.out_of_bag import out_of_bag_estimates
 from polars_rfvar.inference.resampling import WITH_COPIES

@@ -1,10 +1,10 @@
-"""Notice a feature that is the target in another form."""
+"""Notice what is probably a mistake: a feature that is the target, or one wild target."""
 
 import numpy as np
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.data.dataset import Dataset, row_hashes
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.model.roles import Roles
 
@@ -24,29 +24,36 @@ def _is_a_copy(codes: Codes, outcome: Floats) -> bool:
         return True
     _, counts = np.unique(values * 2**32 + codes, return_counts=True)
     usual = np.sort(counts)[-n_values:].sum() >= (1 - _SLIPS) * len(codes)
-    common = np.unique(
-        codes[np.searchsorted(values, np.arange(n_values)) + np.bincount(values) // 2]
-    )
-    return bool(usual and 1 < n_values == len(common) <= len(codes) / 5)
+    middles = np.searchsorted(values, np.arange(n_values)) + np.bincount(values) // 2
+    return bool(usual and 1 < n_values == len(np.unique(codes[middles])) <= len(codes) / 5)
 
 
 def warn_of_leaks(roles: Roles, data: Dataset) -> None:
     if len(roles.features) < 2:  # then it is a choice, and no oversight
         return
     rows = np.arange(data.n_rows) if data.n_rows <= _ROWS else permutation(data.n_rows, 0)[:_ROWS]
+    rows = rows[np.unique(row_hashes(data.codes[rows]), return_index=True)[1]]  # without copies
     for target, outcome in zip(checks.as_list(roles.task.target), data.outcome, strict=False):
         own = rows[np.argsort(outcome[rows], kind="stable")]
         codes, values = data.codes[own], outcome[own]
         steps = np.diff(codes, axis=0)
-        turns = np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0)) - (codes == 0).sum(
-            axis=0
-        )
-        for feature in np.flatnonzero(
-            turns <= _SLIPS * len(own) + min(len(np.unique(values)), len(own) / 5)
-        ):
+        turns = np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0))
+        allowed = _SLIPS * len(own) + min(len(np.unique(values)), len(own) / 5)
+        for feature in np.flatnonzero(turns <= allowed + (codes == 0).sum(axis=0)):
             if _is_a_copy(codes[:, feature], values):
                 checks.warn(
                     f"The feature {roles.feature_names[feature]!r} seems to be the target "
                     f"{target!r} in another form, so the errors will look far too small. Leave it "
                     "out, unless it is known before the target is."
                 )
+
+
+def warn_of_a_wild_value(names: list[str], outcomes: Floats, scaled: Floats) -> None:
+    """`scaled` are the outcomes (columns, rows) at a size whose squares cannot overflow."""
+    for name, outcome, values in zip(names, outcomes, scaled, strict=True):
+        squares = (values - values.mean()) ** 2
+        if len(values) >= 50 and squares.max() > 0.9 * squares.sum() and len(np.unique(values)) > 2:
+            checks.warn(
+                f"One value of {name!r}, {outcome[squares.argmax()]:g}, holds over 90% of its "
+                "variance, and blurs every estimate. If it is a mistake, drop that row."
+            )
