@@ -198,37 +198,6 @@ def importance(args):
         versus(f"importance_ci, {name}", ours, "randomForestSRC", theirs)
 
 
-RANGER_SURVIVAL = """
-library(ranger)
-result <- data.frame(seconds = seconds(ranger(survival::Surv(y, event) ~ ., train, num.trees = 100,
-  mtry = 5, min.bucket = 15, replace = FALSE, sample.fraction = 0.45, verbose = FALSE)))
-"""
-
-
-def survival(args):
-    from sksurv.ensemble import RandomSurvivalForest
-    from sksurv.util import Surv
-
-    train = designs.hazards(np.random.default_rng(0), 10_000, 20).drop("truth")
-    train = train.with_columns((pl.col("y") * 120).ceil())  # a year of days; peers slow with more
-    settings = {"n_estimators": 100, "max_features": 5, "min_samples_leaf": 15, "n_jobs": THREADS}
-    rfv.fit(train[:200], "y", event="event")
-    ours = timed(lambda: rfv.fit(train, "y", event="event", bias_correction=False, **settings))[0]
-    peer, outcome = (
-        RandomSurvivalForest(**settings, max_samples=0.6),
-        Surv.from_arrays(train["event"], train["y"]),
-    )
-    job = "survival fit, 10,000 x 20, 100 trees"
-    versus_header()
-    versus(job, ours, "ranger", in_r(RANGER_SURVIVAL, train=train.cast({"event": int})).item())
-    versus(
-        job,
-        ours,
-        "scikit-survival",
-        timed(lambda: peer.fit(train.drop("y", "event").to_numpy(), outcome))[0],
-    )
-
-
 def quantiles(args):
     from quantile_forest import RandomForestQuantileRegressor
 
@@ -269,5 +238,5 @@ def quantiles(args):
 
 if __name__ == "__main__":
     warm_up()
-    sections = [main_job, standard_errors, shapes, importance, survival, quantiles]
+    sections = [main_job, standard_errors, shapes, importance, quantiles]
     harness.run(__doc__, sections, data=(str, None, "a folder of Parquet tables"))
