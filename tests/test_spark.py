@@ -11,7 +11,7 @@ import pytest
 import polars_rfvar as rfv
 from polars_rfvar import limits
 
-from conftest import roles_of, same, with_ids
+from conftest import as_task, roles_of, same, with_ids
 
 sql = pytest.importorskip("pyspark.sql")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME") or os.environ.get("CI")):
@@ -167,3 +167,9 @@ def test_folders_that_spark_wrote_load_and_partitions_are_pruned(spark, train, f
     assert re.search(
         r"PartitionFilters: \[[^\]]*red", scored._jdf.queryExecution().executedPlan().toString()
     )
+
+
+def test_sets_of_classes_equal_polars(spark, train, new):
+    forest = as_task(train, "three classes")[0].rf.fit("y", n_estimators=2)
+    found = local(rfs.predict_interval(spark.createDataFrame(new.to_arrow()), forest))
+    assert found["pred_set"].to_list() == new.rf.predict_interval(forest)["pred_set"].to_list()

@@ -57,8 +57,7 @@ class _Effect:
 
     def design_effect(self, lesson: Lesson, slopes: Floats) -> Floats:
         """How many times noisier the clusters make each output's estimate of a typical shape."""
-        if lesson.data.clusters is None:
-            return np.ones(slopes.shape[1])
+        assert lesson.data.clusters is not None
         places = self.term.places
         along: Floats = (
             (places % 2).astype(float) if self.shapes is None else self.shapes[places, 0]
@@ -100,9 +99,12 @@ class _Backfit:
         step = step.clip(-link.largest_step, link.largest_step)
         self.constants += step
         take_step(np.zeros(len(weights), np.int32), step[None], curvatures, self.sums, slopes)
-        missed = link.slopes(lesson.y, lesson.judged(by_member.swapaxes(0, 1)))[0]
+        missed, own_noise = None, noise
+        if lesson.data.clusters is not None:
+            missed = link.slopes(lesson.y, lesson.judged(by_member.swapaxes(0, 1)))[0]
         for effect in (e for e in self.effects if whole or e.strength > _FAINT):
-            own_noise = noise * np.tile(effect.design_effect(lesson, missed), lesson.n_members)
+            if missed is not None:
+                own_noise = noise * np.tile(effect.design_effect(lesson, missed), lesson.n_members)
             places, totals = effect.term.places, np.zeros((effect.term.size, 2, len(noise)))
             total_by_place(places, slopes, curvatures, totals)
             steps = self._update(effect, totals[:, 0].T, totals[:, 1].T, own_noise[:, None])

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import comb
 
 import numpy as np
 
@@ -33,10 +32,6 @@ def _terms(span: Span, is_category: bool, column: Floats) -> tuple[Floats, Float
     return np.vstack([ramps, missing]) if span.n_missing else ramps, rank
 
 
-def n_products(spans: tuple[Span, ...]) -> int:
-    return comb(sum(len(span.centres) for span in spans), 2)
-
-
 def basis(
     spans: tuple[Span, ...], n_codes: Codes, column: Callable[[int], Floats], n_rows: int
 ) -> Floats:
@@ -55,12 +50,8 @@ def basis(
 def _training_column(
     data: Dataset, halves: list[Floats], rows: np.ndarray | slice, feature: int
 ) -> Floats:
-    codes = data.codes[rows, feature]
-    return (
-        np.append(np.nan, 2 * halves[feature])[codes]
-        if len(halves[feature])
-        else codes.astype(float)
-    )
+    codes, values = data.codes[rows, feature], halves[feature]
+    return np.where(codes, 2 * values[codes - 1], np.nan) if len(values) else codes.astype(float)
 
 
 def training_basis(

@@ -13,10 +13,10 @@ import numpy as np
 
 from polars_rfvar.arrays import Floats, offsets_of
 from polars_rfvar.correction import constants
-from polars_rfvar.correction.basis import basis, n_products
+from polars_rfvar.correction.basis import basis
 from polars_rfvar.correction.judging import Judged
 from polars_rfvar.data.grid import FeatureValues
-from polars_rfvar.model.correction import N_DOUBTS, MeanErrors, OutputErrors, Span
+from polars_rfvar.model.correction import N_DOUBTS, MeanErrors, OutputErrors, Span, n_products
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction
 from polars_rfvar.parallel import ranges

@@ -49,6 +49,11 @@ def _column(name: str) -> Any:
     return functions.col("`" + name.replace("`", "``") + "`")
 
 
+def _named(names: list[str]) -> list[Any]:
+    """The columns, spelled as given, whatever their case in the frame."""
+    return [_column(name).alias(name) for name in names]
+
+
 def _as_column(value: Any) -> Any:
     if isinstance(value, pl.Expr):
         raise InputTypeError("Spark cannot run a Polars expression. Pass a Spark Column.")
@@ -91,11 +96,9 @@ def _schema(frame: DataFrame) -> pl.Schema:
     """A column that Arrow cannot hold is an Object, which is refused only if it is used."""
     fields = frame.schema.fields
     plain = [field for field in fields if not field.dataType.typeName().startswith(_UNREADABLE)]
+    once = {field.name: index for index, field in enumerate(plain)}
     empty = _pandas_types.to_arrow_schema(type(frame.schema)(plain), timezone="UTC").empty_table()
-    known = {
-        n: pl.Series(frames.readable(c.combine_chunks())).dtype
-        for n, c in zip(empty.column_names, empty.columns, strict=True)
-    }
+    known = frames.from_arrow(empty.select(list(once.values()))).schema
     return pl.Schema({field.name: known.get(field.name, pl.Object()) for field in fields})
 
 
@@ -110,7 +113,7 @@ def _collect(frame: DataFrame, names: list[str]) -> pl.DataFrame:
     wanted = set(map(checks.fold, names))
     present = [name for name in _spelled(frame, names) if checks.fold(name) in wanted]
     rows, most = (
-        frame.select(*(_column(name).alias(name) for name in present)),
+        frame.select(*_named(present)),
         limits.SPARK_TRAINING_CELLS // len(names),
     )
     if rows.limit(most + 1).count() > most:
@@ -135,9 +138,7 @@ def run(verb: Verb, frame: DataFrame, call: Any) -> Any:
         frame = frame.withColumn(COMPUTED, functions.struct(*sides))
     checks.require_columns(job.inputs, _spelled(frame, job.inputs), "feature")
     if COMPUTED in job.inputs:
-        job.rehearse(
-            pl.DataFrame(schema=_schema(frame.select(*(_column(n).alias(n) for n in job.inputs))))
-        )
+        job.rehearse(pl.DataFrame(schema=_schema(frame.select(*_named(job.inputs)))))
     if job.reference:
         rows = getattr(call, job.reference.option or "", frame)
         is_spark = isinstance(rows, DataFrame)
@@ -172,7 +173,7 @@ def _sent(frame: DataFrame, verb: Verb, call: Any, job: Job) -> Apply:
         udf = functions.arrow_udf(on_executor, _pandas_types.from_arrow_type(returns))
         if not isinstance(job, RowJob):  # or Spark would call it again to drop the empty lists
             udf = udf.asNondeterministic()
-        return udf(functions.struct(*(_column(name).alias(name) for name in dict.fromkeys(names))))
+        return udf(functions.struct(*_named(list(dict.fromkeys(names)))))
 
     return apply
 

@@ -3,6 +3,7 @@
 import base64
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from math import comb
 from typing import Annotated
 
 import numpy as np
@@ -29,15 +30,18 @@ class Span:
     centres: tuple[float, ...]  # of the columns that it gives to that basis' products
 
 
+def n_products(spans: tuple[Span, ...]) -> int:
+    return comb(sum(len(span.centres) for span in spans), 2)
+
+
 def n_terms(spans: tuple[Span, ...], n_codes: Codes) -> int:
     """The width of the basis for means."""
-    n_crossed = sum(len(span.centres) for span in spans)
     own = (
         len(s.knots) - (not n and not s.n_missing)
         for s, n in zip(spans, n_codes, strict=True)
         if s.knots
     )
-    return 1 + sum(own) + n_crossed * (n_crossed - 1) // 2
+    return 1 + sum(own) + n_products(spans)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from polars_rfvar.kernels.growing.grow import Growth, grow_trees
 from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.kernels.routing.splits import WIDTH, set_capacity
 from polars_rfvar.model.samples import Samples
-from polars_rfvar.model.settings import Settings, Splitter
+from polars_rfvar.model.settings import Settings, Splitter, most_leaves
 from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers, ranges
 from polars_rfvar.tasks.leaves import Draws, Leaves
@@ -56,8 +56,8 @@ def grow_splits(
 ) -> tuple[Trees, Codes]:
     """Return a bare tree for each row of `counts`, and the leaves of the rows that it drew."""
     n_trees, n_draws = len(counts), int(counts.sum(axis=1, dtype=np.uint32).max())
-    blind, by_depth = problem.splitter >= workspace.CENTERED, 2 ** min(problem.max_depth, 62)
-    n_leaves = n_trees * (by_depth if blind else min(by_depth, n_draws // problem.min_leaf + 1))
+    blind = problem.splitter >= workspace.CENTERED
+    n_leaves = n_trees * most_leaves(n_draws, problem.max_depth, problem.min_leaf, blind)
     # A row is on the smaller side of at most log2(n) splits.
     n_members = n_trees * n_draws * n_draws.bit_length()
     growth = Growth(

@@ -133,11 +133,15 @@ class Settings(ForestOptions):
         return max(1, int(self.max_samples * n_units + 1e-6))
 
     def most_leaves(self, n_rows_drawn: int) -> int:
-        by_depth = 2 ** min(62 if self.max_depth is None else self.max_depth, 62)
-        return by_depth if self.blind else min(by_depth, n_rows_drawn // self.min_samples_leaf + 1)
+        return most_leaves(n_rows_drawn, self.max_depth, self.min_samples_leaf, self.blind)
 
     def can_draw_from(self, n_units: int) -> bool:
         return self.n_draws(n_units) <= self.most_draws(n_units)
+
+
+def most_leaves(n_rows_drawn: int, max_depth: int | None, least_leaf: int, blind: bool) -> int:
+    by_depth = 2 ** min(62 if max_depth is None else max_depth, 62)
+    return by_depth if blind else min(by_depth, n_rows_drawn // least_leaf + 1)
 
 
 def _default_leaf(roles: Roles, n_rows: int, honest: bool, corrected: bool) -> int:
