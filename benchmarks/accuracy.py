@@ -94,7 +94,9 @@ def known_results(args):
     forest = rfv.fit(
         boston, "y", max_features=13, min_samples_split=10, n_estimators=1000, sampling="subsample"
     )
-    top = rfv.importance(boston, forest).sort("estimate", descending=True)["term"][:2]
+    top = rfv.importance(boston, forest, "permutation").sort("estimate", descending=True)["term"][
+        :2
+    ]
     theirs = in_r(SRC_BOSTON, rows=boston).item()
     row(
         f"Boston, MSE; on top: {', '.join(top)}",

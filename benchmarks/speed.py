@@ -193,7 +193,11 @@ def importance(args):
             "n_jobs": THREADS,
         }
         settings |= {"sampling": "subsample", "subsample_size": size}
-        ours = timed(lambda: rfv.importance_ci(train, "y", bias_correction=False, **settings))[0]
+        ours = timed(
+            lambda: rfv.importance_ci(
+                train, "y", kind="permutation", bias_correction=False, **settings
+            )
+        )[0]
         theirs = in_r(SRC.format(share=(size + 0.5) / train.height), train=train).item()
         versus(f"importance_ci, {name}", ours, "randomForestSRC", theirs)
 

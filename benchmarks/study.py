@@ -245,7 +245,12 @@ def importance_row(n_sets, noise, **options):
     rng = np.random.default_rng(3)
     results = [
         rfv.importance_ci(
-            importance_set(rng, noise), "y", seed=seed, bias_correction=False, **options
+            importance_set(rng, noise),
+            "y",
+            kind="permutation",
+            seed=seed,
+            bias_correction=False,
+            **options,
         )
         for seed in range(n_sets)
     ]

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 from polars_rfvar import errors
 from polars_rfvar.forest.public import Forest, GroupedForests, load, load_grouped
 from polars_rfvar.neighbors.infinite import centered_kernel, uniform_kernel
+from polars_rfvar.verbs.comparing import compare
 from polars_rfvar.verbs.effects import average, contrast, covariance, partial_dependence
 from polars_rfvar.verbs.evaluating import error_curve, evaluate
+from polars_rfvar.verbs.explaining import explain, novelty
 from polars_rfvar.verbs.fitting import fit, fit_by
 from polars_rfvar.verbs.importances import importance, importance_ci
 from polars_rfvar.verbs.neighbors import forest_weights, kernel, predict_quantiles
@@ -24,11 +26,13 @@ __all__ = [
     "GroupedForests",
     "average",
     "centered_kernel",
+    "compare",
     "contrast",
     "covariance",
     "error_curve",
     "errors",
     "evaluate",
+    "explain",
     "fit",
     "fit_by",
     "forest_weights",
@@ -39,6 +43,7 @@ __all__ = [
     "kernel",
     "load",
     "load_grouped",
+    "novelty",
     "partial_dependence",
     "predict",
     "predict_interval",

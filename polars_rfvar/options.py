@@ -16,8 +16,9 @@ Value = TypeVar("Value")
 Check = Callable[[str, Any], Any]
 
 # What an engine must know of an option. It takes a plain value; the names of columns; expressions
-# over the rows; values of a column's type; or rows that pair by position, as only Polars' can.
-Takes = Enum("Takes", ["VALUE", "COLUMNS", "EXPRESSIONS", "CELLS", "PAIRED_ROWS"])
+# over the rows; values of a column's type; rows that pair by position, as only Polars' can; or a
+# second forest.
+Takes = Enum("Takes", ["VALUE", "COLUMNS", "EXPRESSIONS", "CELLS", "PAIRED_ROWS", "FOREST"])
 
 
 def about(meaning: str, takes: Takes = Takes.VALUE) -> dict[str, Any]:

@@ -63,6 +63,10 @@ class Workers:
         """Like `map`, for picklable work that is worth sending to other machines."""
         return self.map(function, tasks, label)
 
+    def here(self) -> "Workers":
+        """The same threads, for work that is too light to send anywhere."""
+        return Workers(self.n_threads, self.progress)
+
     def _run(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         if self.n_threads == 1 or len(tasks) <= 1:
             for task in tasks:

@@ -66,7 +66,9 @@ WITH __rf_chunks AS NOT MATERIALIZED (
         FROM __rf_chunks)
     GROUP BY __rf_bytes, slot
 )
-SELECT unnest(__rf_key), __rf_packed FROM (
-    SELECT any_value(__rf_key) AS __rf_key, unnest(
-        _rf_finish(verb, model, options, token, list(total ORDER BY slot ASC))) AS __rf_packed
-    FROM __rf_groups GROUP BY __rf_bytes);
+SELECT unnest(__rf_key), __rf_packed, __rf_place FROM (
+    SELECT __rf_key, unnest(__rf_rows) AS __rf_packed, unnest(range(len(__rf_rows))) AS __rf_place
+    FROM (
+        SELECT any_value(__rf_key) AS __rf_key,
+            _rf_finish(verb, model, options, token, list(total ORDER BY slot ASC)) AS __rf_rows
+        FROM __rf_groups GROUP BY __rf_bytes));

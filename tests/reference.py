@@ -1,10 +1,56 @@
 """Naive formulas, written from the definitions and using only a forest's public tables."""
 
+import functools
 import itertools
 import math
 
 import numpy as np
 import polars as pl
+
+
+def child_for(node, row):
+    value = row[node["feature"]]
+    if value is None:
+        left = node["missing_left"]
+    elif node["right_levels"] is not None:
+        left = value not in node["right_levels"]
+    else:
+        left = value <= node["threshold"]
+    return node["left"] if left else node["right"]
+
+
+def shapley(nodes, row, features):
+    """One tree's mean, and then each feature's value, from every set of known features."""
+
+    @functools.cache
+    def cover(index):
+        node = nodes[index]
+        if node["is_leaf"]:
+            return node["size"] * node["weight"]
+        return cover(node["left"]) + cover(node["right"])
+
+    @functools.cache
+    def worth(known, index=0):
+        node = nodes[index]
+        if node["is_leaf"]:
+            return node["value"] or 0
+        if node["feature"] in known:
+            return worth(known, child_for(node, row))
+        return sum(
+            worth(known, child) * (cover(child) / cover(index) if cover(index) else 0.5)
+            for child in (node["left"], node["right"])
+        )
+
+    def value(feature):
+        others = [name for name in features if name != feature]
+        return sum(
+            (worth(frozenset([*known, feature])) - worth(frozenset(known)))
+            / (len(features) * math.comb(len(others), size))
+            for size in range(len(features))
+            for known in itertools.combinations(others, size)
+        )
+
+    return [worth(frozenset()), *map(value, features)]
 
 
 def leaves_reached(forest, frame, stage=0):
@@ -16,14 +62,7 @@ def leaves_reached(forest, frame, stage=0):
         for row in frame.iter_rows(named=True):
             node = nodes[0]
             while not node["is_leaf"]:
-                value = row[node["feature"]]
-                if value is None:
-                    left = node["missing_left"]
-                elif node["right_levels"] is not None:
-                    left = value not in node["right_levels"]
-                else:
-                    left = value <= node["threshold"]
-                node = nodes[node["left"] if left else node["right"]]
+                node = nodes[child_for(node, row)]
             found[-1].append(node)
     return found
 

@@ -40,6 +40,7 @@ VERBS = {
     "contrast": ({"to": {"x0": 1}}, ", \"to\" := {'x0': 1}"),
     "partial_dependence": ({"feature": "colour"}, ", 'colour'"),
     "importance": ({}, ""),
+    "explain": ({"id": "g"}, ", id := 'g'"),
 }
 
 

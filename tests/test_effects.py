@@ -144,3 +144,52 @@ def test_a_statistic_may_refit_a_forest_and_name_its_terms(train, new):
     )
     assert result["estimate"].to_list() == list(predictions(train).values())
     assert (result["std_error"] > 0).all() and set(result["replicates"].list.len()) == {10}
+
+
+def test_dependence_on_two_features_by_group_is_an_average_at_each_point(case):
+    _, new, forest, one = case
+    grid = {"x0": [-1.0, 0.5], "colour": ["red", None]}
+    found = new.lazy().rf.partial_dependence(forest, list(grid), "flag", grid=grid, **one)
+    assert found.columns[:3] == ["flag", "x0", "colour"] and found.height == 8
+    for (x0, colour), part in found.group_by("x0", "colour"):
+        rows = new.with_columns(x0=x0, colour=pl.lit(colour, pl.String))
+        assert same(part.drop("x0", "colour"), rows.rf.average(forest, "flag", **one))
+
+
+def test_the_default_grid_ends_with_the_null_level(new, forest):
+    rows = new.with_columns(pl.when(pl.col("colour") != "red").then("colour"))
+    assert rows.rf.partial_dependence(forest, "colour")["colour"].to_list() == [
+        "blue",
+        "green",
+        "grey",
+        None,
+    ]
+    for own in rows, rows.with_columns(pl.col("x1").fill_null(np.nan)):
+        assert own.rf.partial_dependence(forest, "x1")["x1"].is_null().arg_true().to_list() == [20]
+    assert rows.rf.partial_dependence(forest, ["x0", "x2"]).null_count().row(0)[:2] == (0, 0)
+
+
+def test_the_default_grid_spans_a_feature_that_is_mostly_zero():
+    rng = np.random.default_rng(0)
+    refund = (rng.random(3000) < 0.015) * rng.uniform(100, 1000, 3000)
+    rows = pl.DataFrame({"refund": refund, "y": 5 * (refund > 0) + rng.normal(size=3000)})
+    curve = rows.rf.partial_dependence(rows.rf.fit("y", n_estimators=2), "refund")
+    assert curve["refund"].is_sorted() and curve["refund"].n_unique() == 20
+    assert curve["refund"][0] == 0 and curve["refund"][-1] > 900
+    assert abs(curve["estimate"][1:].mean() - curve["estimate"][0] - 5) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("feature", "options", "message"),
+    [
+        (["x0", "x1", "x2"], {}, "one feature or two"),
+        (["x0", "x0"], {}, "one feature or two"),
+        (["x0", "x1"], {"grid": [1, 2]}, "grid names each"),
+        (["x0", "x1"], {"grid": {"x2": 3}}, "key of grid"),
+        (["x0", "x2"], {"grid": 150}, "points in the grid"),
+        ("flag", {"by": "flag"}, "cannot be in by"),
+    ],
+)
+def test_a_grid_that_makes_no_sense(new, forest, feature, options, message):
+    with pytest.raises(rfv.errors.RfvarError, match=message):
+        new.rf.partial_dependence(forest, feature, **options)

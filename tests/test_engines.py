@@ -41,6 +41,14 @@ def test_the_newer_verbs_equal_polars_in_sql(case):
         "rf_partial_dependence('m', 'listings', 'x0', grid := 3)": (
             new.rf.partial_dependence(forest, "x0", grid=3)
         ),
+        "rf_partial_dependence('m', 'listings', ['X1', 'flag'], 'colour', grid := 2)": (
+            new.rf.partial_dependence(forest, ["x1", "flag"], "colour", grid=2)
+        ),
+        "rf_partial_dependence('m', 'listings', ['x0', 'flag'], grid := {'X0': [0.5, 1]})": (
+            new.rf.partial_dependence(forest, ["x0", "flag"], grid={"x0": [0.5, 1]})
+        ),
+        "rf_explain('m', 'listings', 3, id := 'id')": new.rf.explain(forest, 3, id="id"),
+        "rf_novelty('m', 'listings')": new.rf.novelty(forest),
         "rf_error_curve('m', 'train')": rows.rf.error_curve(forest),
         "rf_kernel('m', 'listings', id := 'id')": new.rf.kernel(forest, id="id"),
         "rf_kernel('m', 'listings', 'train', id := 'ID', top_k := 2)": (
@@ -51,6 +59,18 @@ def test_the_newer_verbs_equal_polars_in_sql(case):
         ),
     }.items():
         assert same(con.sql(f"FROM {query}").pl(), expected), query
+
+
+def test_a_grid_keeps_its_order_and_its_times_in_sql(train):
+    day = (pl.col("x2") * 99).cast(pl.Int32).cast(pl.Date)
+    rows = train.with_columns(day=day, at=day.cast(pl.Datetime("us", "UTC")))
+    con = connect(forest := rows.rf.fit("y", n_estimators=2), t=rows)
+    found = con.sql("FROM rf_partial_dependence('m', 't', 'x1', 'colour')").pl()
+    assert same(found, rows.rf.partial_dependence(forest, "x1", "colour"))
+    text = "{'day': [DATE '1970-02-01'], 'at': [TIMESTAMPTZ '1970-01-05 03:00:00+02']}"
+    grid = {"day": [dt.date(1970, 2, 1)], "at": [dt.datetime(1970, 1, 5, 1, tzinfo=dt.UTC)]}
+    found = con.sql(f"FROM rf_partial_dependence('m', 't', ['day', 'at'], grid := {text})").pl()
+    assert found.rows() == rows.rf.partial_dependence(forest, list(grid), grid=grid).rows()
 
 
 def test_to_and_against_are_the_two_frames(case):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import polars_rfvar as rfv
+from polars_rfvar.attribution import committee
 from polars_rfvar.attribution.measures import Kind, out_of_bag
 from polars_rfvar.fitting.rows import require_training_rows
 from polars_rfvar.inference.resampling import Plan
@@ -71,7 +72,9 @@ def test_with_two_rows_a_shuffle_is_a_swap(train, new, task):
         return np.mean(brier, axis=1) / (2 if task == "two classes" else 1)
 
     rises, groups = losses(swapped) - losses(pair), {"both": ["x0", "colour"]}
-    assert_allclose(by_term(pair.rf.importance(forest, groups=groups))["both"], rises.mean())
+    assert_allclose(
+        by_term(pair.rf.importance(forest, "permutation", groups))["both"], rises.mean()
+    )
     assert_allclose(
         by_term(pair.rf.importance(forest, groups=groups, scale=True))["both"],
         rises.mean() / rises.std(ddof=1),
@@ -101,7 +104,7 @@ def test_permutation_matches_a_naive_shuffle_of_out_of_bag_rows():
     naive = np.mean(
         [loss(rows.with_columns(x0=rng.permutation(rows["x0"]))) for _ in range(12)]
     ) - loss(rows)
-    assert_allclose(by_term(rows.rf.importance(forest))["x0"], naive, rtol=0.06)
+    assert_allclose(by_term(rows.rf.importance(forest, "permutation"))["x0"], naive, rtol=0.06)
 
 
 @pytest.mark.parametrize(
@@ -217,6 +220,57 @@ def test_default_intervals_cover_and_seldom_flag_noise():
     assert np.mean(np.abs(estimate - estimate.mean(axis=0))[:, :2] < 1.96 * error[:, :2]) > 0.9
     assert 0.85 < np.mean(error[:, :2] / estimate[:, :2].std(axis=0)) < 1.4
     assert np.mean(low[:, 2:] > 0) < 0.05
+
+
+def test_the_default_is_the_rise_in_the_loss_of_the_whole_estimate(case):
+    rows, new, forest, _ = case
+    assert same(rows.rf.importance(forest), rows.rf.importance(forest, "forest_permutation"))
+    assert same(
+        rows.rf.importance(forest, scale=True),
+        rows.rf.importance(forest, "permutation", scale=True),
+    )
+    if forest.task == "survival" or forest.target != "y":
+        return
+    pair, measure = new.sort("x0")[[140, 10]], "brier_score" if forest.classes else "mse"
+    losses = [
+        r.rf.evaluate(forest)[measure][0] for r in (pair, pair.with_columns(pl.col("x0").reverse()))
+    ]
+    assert_allclose(by_term(pair.rf.importance(forest))["x0"], losses[1] - losses[0])
+
+
+def beside_noise(n_rows, seed):
+    """Three real features, and ten of noise that correlate 0.8 with each other."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n_rows, 13))
+    x[:, 3:] = 0.8**0.5 * rng.normal(size=(n_rows, 1)) + 0.2**0.5 * x[:, 3:]
+    return pl.DataFrame(x, schema=[f"x{j}" for j in range(13)], orient="row").with_columns(
+        y=x[:, :3] @ [1, 0.4, 0.25] + rng.normal(size=n_rows)
+    )
+
+
+def test_the_default_holds_the_true_importance_finds_a_weak_feature_and_spares_noise():
+    tables = (beside_noise(500, seed) for seed in range(24))
+    results = [rows.rf.importance_ci("y", n_estimators=2, n_resamples=30) for rows in tables]
+    p, low, high = (np.array([r[n] for r in results]) for n in ("p_value", "conf_low", "conf_high"))
+    truth = 2 * np.square([1, 0.4, 0.25])
+    assert np.mean(p[:, 3:] < 0.05) <= 0.05 and np.mean(p[:, 2] < 0.05) >= 0.75
+    assert 0.85 < np.mean((low[:, :3] < truth) & (truth < high[:, :3])) < 1
+
+
+def test_noise_that_boosted_trees_lean_on_is_not_flagged():
+    signal = 2 * (pl.col("x0") * pl.col("x1")).sign() * (pl.col("x2") > 0)
+    rows = beside_noise(2000, 0).with_columns(y=signal + np.random.default_rng(1).normal(size=2000))
+    found = rows.rf.importance_ci("y", n_estimators=2, n_resamples=20)
+    assert found["estimate"][3:].min() > 0
+    assert found["p_value"][:3].max() < 0.01 and found["p_value"][3:].min() > 0.05
+
+
+def test_terms_may_be_refitted_a_few_at_a_time(train, forest, monkeypatch):
+    whole = train.rf.importance_ci(forest, n_resamples=40)
+    monkeypatch.setattr(committee, "_CELLS_A_BLOCK", 8000)
+    parts = train.rf.importance_ci(forest, n_resamples=40)
+    assert parts["estimate"].equals(whole["estimate"])
+    assert_allclose(parts["std_error"], whole["std_error"], rtol=0.2)
 
 
 def test_regression_measures(new, forest):

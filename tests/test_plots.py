@@ -26,6 +26,43 @@ def test_each_plot_draws_its_marks_whatever_the_names(train):
     assert "Out-of-bag rmse" in drawn(plots.error_curve(rows.rf.error_curve(forest)))
 
 
+def test_explanations_of_one_row_and_of_many(new, forest):
+    result = new.rf.explain(forest)
+    one = drawn(plots.explanation(result, 3))
+    assert one.count('aria-roledescription="bar"') == 6 and f"colour = {new['colour'][3]}" in one
+    assert f"to {new.rf.predict(forest)['estimate'][3]:.4g}" in one
+    assert drawn(plots.explanations(result, top=3)).count('aria-roledescription="circle"') == 450
+    with pytest.raises(ValueError, match="no row 999"):
+        plots.explanation(result, 999)
+
+
+def test_dependence_by_group_over_two_features_and_at_null(new, forest):
+    by = drawn(plots.partial_dependence(new.rf.partial_dependence(forest, "x1", "colour")))
+    assert by.count('aria-roledescription="area mark"') == 4 and ">null<" in by
+    both = plots.partial_dependence(new.rf.partial_dependence(forest, ["x0", "x1"]))
+    assert drawn(both).count('aria-roledescription="rect mark"') == 10 * 11
+
+
+def test_calibration_counts_each_bin():
+    rows = pl.DataFrame({"estimate": [0.2] * 10 + [0.9] * 30, "y": [1, 0] * 5 + [1, 1, 0] * 10})
+    chart = plots.calibration(rows, "y")
+    assert drawn(chart).count('aria-roledescription="circle"') == 2
+    assert chart.data.select("chance", "seen", "rows").rows() == [
+        pytest.approx(row) for row in [(0.2, 0.5, 10), (0.9, 2 / 3, 30)]
+    ]
+    assert chart.data["low"][0] == pytest.approx(0.2366, abs=1e-4)  # Wilson's, for 5 of 10
+    with pytest.raises(ValueError, match="must hold chances"):
+        plots.calibration(rows.with_columns(estimate=2.0), "y")
+
+
+@pytest.mark.parametrize(("task", "n_classes"), [("two classes", 1), ("three classes", 3)])
+def test_calibration_of_each_class(train, task, n_classes):
+    rows, _ = as_task(train, task)
+    scored = rows.rf.predict(rows.rf.fit("y", n_estimators=2), oob=True)
+    shown = plots.calibration(scored, "y", bins=4).data
+    assert shown.height == 4 * n_classes and (shown["chance"] - shown["seen"]).abs().max() < 0.15
+
+
 def test_survival_curves_have_a_band_each(train):
     rows, options = as_task(train, "survival")
     curves = rows.rf.average(
@@ -43,6 +80,9 @@ def test_any_name_draws_and_stays_text(train, name):
     for chart in (
         plots.importance(rows.rf.importance(forest)),
         plots.estimates(rows.rf.predict_se(forest), name),
+        plots.explanation(rows[:1].rf.explain(forest)),
+        plots.explanations(rows[:5].rf.explain(forest)),
+        plots.partial_dependence(rows.rf.partial_dependence(forest, [name, "colour"], grid=2)),
         *(
             plots.partial_dependence(rows.rf.partial_dependence(forest, n))
             for n in (name, "colour")

@@ -79,6 +79,7 @@ except KeyboardInterrupt:
     assert output(script)[0].strip() == "stopped 20000"
 
 
+@pytest.mark.slow
 def test_a_processor_without_wide_vectors_grows_the_same_forests(tmp_path):
     script = """
 for task, options in ("regression", {}), ("three classes", {"criterion": "entropy"}):

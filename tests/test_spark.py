@@ -18,6 +18,7 @@ if not (shutil.which("java") or os.environ.get("JAVA_HOME") or os.environ.get("C
     pytest.skip("Spark needs Java", allow_module_level=True)
 from polars_rfvar import spark as rfs  # noqa: E402
 
+pytestmark = pytest.mark.slow
 SOME_TASKS = pytest.mark.parametrize(
     "case", ["three classes", "competing risks", "several targets"], indirect=True
 )
@@ -91,12 +92,13 @@ def test_every_other_verb_equals_polars(spark, case):
             local(rfs.forest_weights(frame, forest, train, id="id", top_k=3)),
             new.rf.forest_weights(forest, rows, id="id", top_k=3),
         ),
+        (local(rfs.explain(frame, forest, 2, id="id")), new.rf.explain(forest, 2, id="id")),
         (rfs.error_curve(train, forest), rows.rf.error_curve(forest)),
     ]:
         assert same(found, expected)
 
 
-def test_references_totals_and_whole_tables(spark, train, new, forest):
+def test_references_totals_and_whole_tables(spark, train, new, forest, plain):
     rows = with_ids(new)
     frame = spark.createDataFrame(rows.to_arrow()).coalesce(2)
     for name, arguments, options in [
@@ -106,6 +108,9 @@ def test_references_totals_and_whole_tables(spark, train, new, forest):
         ("kernel", [], {"id": "id"}),
         ("predict_quantiles", [train, [0.1, 0.9]], {}),
         ("evaluate", [], {}),
+        ("novelty", [], {}),
+        ("compare", [plain], {"n_resamples": 20}),
+        ("partial_dependence", [["x1", "flag"], "colour"], {"grid": {"x1": [0.5, None]}}),
         ("importance", [], {}),
     ]:
         found = getattr(rfs, name)(frame, forest, *arguments, **options)

@@ -64,7 +64,7 @@ def conditioning_cells(
     def cells(members: list[int]) -> Codes:
         codes = take_codes(data.codes, np.arange(data.n_rows))
         codes[:, members] = 1
-        others = replace(data, codes=codes, weight=NOTHING, clusters=None)
+        others = replace(data, codes=codes, weight=NOTHING, clusters=None, directions=())
         joint = np.zeros(data.n_rows, np.int64)
         for feature in members:
             own = _cells_of(others, _as_quantity(data, response, feature), settings)

@@ -41,6 +41,7 @@ def corrected_impurity(
         data,
         codes=take_codes(np.hstack([data.codes, shadows]), np.arange(data.n_rows)),
         grid=replace(data.grid, n_codes=np.tile(data.grid.n_codes, 2)),
+        directions=data.directions * 2,
     )
     settings = replace(settings, max_features=2 * settings.max_features)
     trees, _ = grow(task, doubled, settings, workers)

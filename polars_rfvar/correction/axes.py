@@ -46,7 +46,13 @@ class Axis:
         return [rule, 0], self._by_bin[first : self._starts[stop]]
 
 
-def as_tree(axes: Sequence[Axis], places: Codes) -> Trees:
+def sizes_of(places: Codes, weights: Floats, n_leaves: int) -> Codes:
+    """The weight in each leaf, in whole rows. What is rounded off goes to the next leaf."""
+    totals = np.cumsum(np.bincount(places, weights, n_leaves))
+    return np.diff(np.rint(totals), prepend=0).astype(np.int32)
+
+
+def as_tree(axes: Sequence[Axis], places: Codes, weights: Floats) -> Trees:
     """Return a balanced tree whose leaves are the table's cells, in order."""
     rows: list[list[int]] = []
     levels: list[Codes] = []
@@ -69,6 +75,6 @@ def as_tree(axes: Sequence[Axis], places: Codes) -> Trees:
     for axis in axes:
         n_codes[axis.feature] = 0 if axis.ordered else len(axis.of_code)
     sets = record.packed_sets(splits, n_codes, list(map(len, levels)), np.concatenate(levels))
-    sizes = np.bincount(places, minlength=len(rows) + 1).astype(np.int32)
+    sizes = sizes_of(places, weights, len(rows) + 1)
     ends = np.array([0, len(sizes)], np.int32)
     return Trees(splits, sets, np.zeros(1, np.int32), ends, Leaves(size=sizes))

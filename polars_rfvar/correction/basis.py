@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.arrays import Codes, Floats, Mask
 from polars_rfvar.correction.folds import Lesson
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.model.correction import Span
@@ -45,6 +45,18 @@ def basis(
     crossed = np.concatenate(centred)
     first, second = np.triu_indices(len(crossed), 1)
     return np.concatenate([*parts, crossed[first] * crossed[second]])
+
+
+def ramps_of(spans: tuple[Span, ...], n_codes: Codes, directions: tuple[int, ...]) -> Mask:
+    """Mark the terms that move with a feature that has a direction."""
+    directed = np.array(directions or [0] * len(spans)) != 0
+
+    def ends(feature: int) -> Floats:
+        knots = spans[feature].knots
+        return 2 * np.array([knots[0], knots[-1] if directed[feature] else knots[0]])
+
+    terms = basis(spans, n_codes, ends, 2)
+    return terms[:, 0] != terms[:, 1]
 
 
 def _training_column(

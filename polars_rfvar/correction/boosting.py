@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from polars_rfvar.arrays import Floats
+from polars_rfvar.correction.axes import sizes_of
 from polars_rfvar.correction.folds import Lesson
 from polars_rfvar.kernels.growing.draws import thin
 from polars_rfvar.kernels.growing.workspace import SQUARED_ERROR, SUMMED_ERROR, Problem, allocate
 from polars_rfvar.kernels.numerics.tables import total_by_place
-from polars_rfvar.model.growing import grow_splits, problem_of
+from polars_rfvar.model.growing import grow_splits, made_monotone, problem_of
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers, ranges
@@ -65,10 +67,16 @@ class _Team:
         pulls, masses = ((part * self.weights).reshape(-1, width) for part in (slopes, curvatures))
         total_by_place(reached.ravel(), pulls, masses, totals)
         values = link.leaf_steps(totals[:, 0], totals[:, 1])
+        values = values.clip(-link.largest_step, link.largest_step)
+        if lesson.data.directions:
+            values = made_monotone(trees, values[:, 0], totals[:, 1, 0], lesson.data)[:, None]
         step = min(_FIRST_STEP * (1 + stage / _DOUBLING), _LARGEST_STEP)
-        values = step * values.clip(-link.largest_step, link.largest_step)
+        values = step * values
         self.sums += values.take(reached, axis=0)
-        sizes = np.bincount(reached.ravel(), self.allowed.ravel()).astype(np.int32)
+        each = zip(reached, self.allowed, pairwise(trees.leaf_starts), strict=True)
+        sizes = np.concatenate(
+            [sizes_of(r - a, w * lesson.row_weights, b - a) for r, w, (a, b) in each]
+        )
         trees.leaves.update(size=sizes, value=values)
         return trees
 

@@ -53,7 +53,7 @@ def _run(
     constants, tables = start
     sums, effects = sums_of(start, lesson.data.n_rows), Stages()
     for term, table in tables:
-        tree = as_tree(term.axes, term.places)
+        tree = as_tree(term.axes, term.places, lesson.row_weights)
         effects.append([_with_values(tree.times(lesson.n_members), table)])
     seed = derive(settings.seed, "boosting", type(lesson.link).__name__, bool(tables))
     return _Run(constants, effects, *boost(lesson, sums, settings, seed, effort, workers))
@@ -110,6 +110,7 @@ def fit_noise(
 ) -> tuple[Trees, Floats]:
     """Fit the residuals' size. Returns that committee, and each row's judged noise."""
     sizes = lesson.mean(np.abs(residuals)) + 1e-12 * lesson.scales
-    lesson = replace(lesson, y=np.abs(residuals) / sizes + _NOISE_FLOOR, link=Log())
+    free = replace(lesson.data, directions=())
+    lesson = replace(lesson, data=free, y=np.abs(residuals) / sizes + _NOISE_FLOOR, link=Log())
     run = _run(lesson, fit_additive(lesson, terms), settings, ROUGH, workers)
     return _as_trees([(run, np.ones_like(sizes))], np.log(sizes)), Log().mean(run.judged) * sizes

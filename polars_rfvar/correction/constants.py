@@ -6,6 +6,7 @@ FROM_SPREAD = 0.7  # of the jackknife, which also counts randomness that the mem
 # smooths away signal, and where features act in pairs they also do in ways that were not found.
 FROM_LEVERAGE = 0.34, 0.46, 0.58, 0.7
 FROM_UNSEEN = 7.0  # variances of the mean: an effect of 2.6 standard errors is easily missed
+TERM_UNSEEN = 1.0  # the same for one feature's contribution, beside its share of the point's
 
 # Where its basis does not span a mean, averaging removes the spread and keeps the bias.
 MEAN_SPREAD = 4.0  # times the jackknife

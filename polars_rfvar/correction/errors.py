@@ -20,14 +20,17 @@ class TruthEstimator:
     outputs: list[OutputErrors]  # those that the estimand keeps
     calibrate = True
 
+    def of_members(self, deviations: Floats) -> Floats:
+        """The part of an error that the members' deviations (members, ..., outputs) show."""
+        spread = mean_over(deviations**2) * len(deviations) / (len(deviations) - 1)
+        return spread * [output.points.to_spread for output in self.outputs]
+
     def of_points(self, found: Prediction) -> Floats:
         assert found.noise is not None and found.doubt is not None
-        n_members = len(found.deviations)
-        spread = mean_over(found.deviations**2) * n_members / (n_members - 1)
         errors = [output.points for output in self.outputs]
         missed = False if found.usable is None else found.usable.min(axis=0)[:, None] == 0
         to_noise = np.where(missed, [e.out_of_bag for e in errors], [e.to_noise for e in errors])
-        variance = spread * [e.to_spread for e in errors] + to_noise * found.noise**2 + found.doubt
+        variance = self.of_members(found.deviations) + to_noise * found.noise**2 + found.doubt
         # A chance can vary no more than the outcome itself does.
         most = found.estimate * (1 - found.estimate) if self.estimand.is_probability else np.inf
         return np.minimum(variance, most)

@@ -6,12 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.data.dataset import Dataset, row_hashes
+from polars_rfvar.data.dataset import Dataset, coarsen, row_hashes
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.tasks.links import Link
+from polars_rfvar.tasks.task import Task
 
 _LEAST_DISTINCT = 30
+_MANY_ROWS = 20_000  # from here on, or sooner with many outputs, there are five members
 _LUCK = 2.0  # in log likelihood
 
 
@@ -38,7 +40,7 @@ def with_copies_as_clusters(data: Dataset) -> Dataset:
     return replace(data, clusters=np.unique(units, return_inverse=True)[1].astype(np.int32))
 
 
-def deal(data: Dataset, n_members: int, seed: int, by_class: bool) -> Codes:
+def _deal(data: Dataset, n_members: int, seed: int, by_class: bool) -> Codes:
     """Return the member that misses each row. Clusters stay whole, or else classes are spread."""
     order = permutation(data.n_units, derive(seed, "folds"))
     if by_class and data.clusters is None:
@@ -99,3 +101,18 @@ class Lesson:
     def luck(self, loss: Floats) -> Floats | float:
         """The fall in loss that a fit to pure noise can get on the missed folds."""
         return _LUCK * self.link.dispersion(loss) / self.effective_rows
+
+
+def lesson_of(task: Task, data: Dataset, seed: int, n_members: int | None = None) -> Lesson:
+    """The same rows and seed give the same folds, so that they need not be stored."""
+    data = with_copies_as_clusters(data)
+    link, y, scales = task.link, task.expected(data), np.ones(len(task.sum_units))
+    is_large = data.n_rows * max(len(scales) / 4, 1) >= _MANY_ROWS
+    n_members = n_members or min(5 if is_large else 10, data.n_units)
+    if link.has_noise:  # the same numbers, whatever the outcome's units
+        largest = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1)
+        y = coarsen(y / largest)
+        spreads = np.where(y.any(axis=0), y.std(axis=0), 1)
+        y, scales = y / spreads, largest * spreads
+    folds = _deal(data, n_members, seed, link.is_probability)
+    return Lesson(data, np.ascontiguousarray(y), scales, link, folds, n_members)

@@ -8,7 +8,32 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.correction import constants
 from polars_rfvar.correction.committee import Committee
 from polars_rfvar.correction.folds import Lesson
+from polars_rfvar.correction.reading import member_sums
+from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.model.correction import PointErrors
+from polars_rfvar.model.model import Model
+
+_SAMPLE = 4000
+
+
+def sample_of(n_rows: int) -> np.ndarray:
+    """The rows on which the members are compared."""
+    return np.sort(permutation(n_rows, 0)[:_SAMPLE])
+
+
+def fair_estimate(model: Model, lesson: Lesson, sums: Floats) -> Floats:
+    """The estimate to measure, from each row's sums by the member that missed it.
+
+    Leaving rows out tilts a member's level away from them, which would spoil their order.
+    """
+    task = model.task
+    if task.compares_rows:
+        codes = lesson.data.codes[sample_of(len(sums))]
+        levels = member_sums(model.committees[0], lesson.n_members, codes, task.sum_units).mean(
+            axis=1
+        )
+        sums = (sums - (levels - levels.mean(axis=0))[lesson.folds]).round(9)
+    return model.within_bounds(task.estimand.from_sums(task.link, sums))
 
 
 @dataclass(frozen=True)
@@ -23,7 +48,6 @@ class Judged:
     variances: Floats  # the expected squares of the residuals
     sample: np.ndarray  # some of the rows
     deviations: Floats  # (members, sample, outputs), from the members' mean
-    levels: Floats  # (members, sums): each one's mean sum, from the members' mean
 
     def point_errors(self) -> list[PointErrors]:
         lesson, sample, n_members = self.lesson, self.sample, self.lesson.n_members

@@ -13,7 +13,7 @@ import numpy as np
 
 from polars_rfvar.arrays import Floats, offsets_of
 from polars_rfvar.correction import constants
-from polars_rfvar.correction.basis import basis
+from polars_rfvar.correction.basis import basis, ramps_of
 from polars_rfvar.correction.judging import Judged
 from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.model.correction import N_DOUBTS, MeanErrors, OutputErrors, Span, n_products
@@ -84,11 +84,16 @@ def fit_means(
     crowding = np.clip(n_own / lesson.data.n_units - 0.2, 0, 0.25)
     penalties = np.maximum(1, crowding * masses)
     penalties[0], penalties[n_own:] = 0, masses[n_own:] / constants.UNSEEN_PRODUCT + 0.1
-    bread, terms = np.linalg.inv(gram + np.diag(penalties)), terms_of(judged.sample)
+    penalised = gram + np.diag(penalties)
+    bread, terms = np.linalg.inv(penalised), terms_of(judged.sample)
     projection = np.linalg.solve(terms @ terms.T + np.diag(penalties), terms)
     spread = np.sqrt(constants.MEAN_SPREAD * constants.jackknife(n_members) / (n_members - 1))
     members, own = slice(n_members), slice(n_members, -N_DOUBTS)
     widening = constants.few_units(lesson.data.n_units)
+    # A monotone feature's terms count in the error, but adjusting by them could undo its direction.
+    free = ~ramps_of(spans, lesson.data.grid.n_codes, lesson.data.directions)
+    adjustments = np.zeros_like(moments.products)
+    adjustments[free] = np.linalg.solve(penalised[free][:, free], moments.products[free])
     for output, noise in enumerate(lesson.mean(judged.residuals**2)):
         covariance = bread @ (moments.meat[output] * widening + np.diag(penalties * noise)) @ bread
         variances, directions = np.linalg.eigh(covariance)
@@ -96,4 +101,4 @@ def fit_means(
         factor[members, members] *= spread
         factor[own, members] = -spread * projection @ judged.deviations[:, :, output].T
         factor[own, own] = directions * np.sqrt(np.maximum(variances, 0))
-        yield MeanErrors.of(bread @ moments.products[:, output], factor)
+        yield MeanErrors.of(adjustments[:, output], factor)

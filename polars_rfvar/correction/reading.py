@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.model.correction import N_STAND_INS, Correction
+from polars_rfvar.arrays import Codes, Floats, Mask
+from polars_rfvar.model.correction import N_STAND_INS
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction, new_sums
 from polars_rfvar.model.trees import Trees
@@ -69,12 +69,17 @@ def _known(
     return Prediction(estimate, deviations, usable, noise, np.zeros_like(estimate))
 
 
-def _stand_in_codes(model: Model, correction: Correction) -> tuple[np.ndarray, Codes]:
+def versions_of(model: Model, codes: Codes) -> tuple[Mask, Codes]:
+    """Mark the rows that lack a value for the first time, and fill them in with each stand-in."""
+    assert model.correction is not None
     if "stand_ins" not in model.cache:
-        values = [np.array(span.stand_ins or [np.nan] * N_STAND_INS) for span in correction.spans]
-        features = np.flatnonzero([bool(span.stand_ins) for span in correction.spans])
+        spans = model.correction.spans
+        values = [np.array(span.stand_ins or [np.nan] * N_STAND_INS) for span in spans]
+        features = np.flatnonzero([bool(span.stand_ins) for span in spans])
         model.cache["stand_ins"] = features, model.grid.encode(values, slice(None))
-    return model.cache["stand_ins"]
+    features, stand_ins = model.cache["stand_ins"]
+    gapped = np.count_nonzero(codes[:, features], axis=1) < len(features)
+    return gapped, np.where(codes[gapped] == 0, stand_ins[:, None], codes[gapped])
 
 
 def read_committee(
@@ -89,12 +94,10 @@ def read_committee(
 
     A value that is missing for the first time is averaged over what it might have been.
     """
-    assert model.correction is not None
-    features, stand_ins = _stand_in_codes(model, model.correction)
+    gapped, filled = versions_of(model, codes)
     found = _known(model, estimand, codes, own, with_errors, workers)
-    if not (gapped := ~codes[:, features].all(axis=1)).any():
+    if not gapped.any():
         return found
-    filled = np.where(codes[gapped] == 0, stand_ins[:, None], codes[gapped])
     each = _known(model, estimand, filled.reshape(-1, codes.shape[1]), None, with_errors, workers)
 
     def averaged(values: Floats) -> Floats:

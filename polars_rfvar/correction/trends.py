@@ -8,6 +8,7 @@ import numpy as np
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.additive import Additive, fit_additive, sums_of
 from polars_rfvar.correction.folds import Lesson
+from polars_rfvar.correction.monotone import in_directions
 from polars_rfvar.correction.terms import Term
 from polars_rfvar.tasks.links import OfTrends
 
@@ -50,8 +51,8 @@ def _spread_over(trends: Floats, lesson: Lesson, fitted: Additive) -> Additive:
 def fit_smooth(
     lesson: Lesson, terms: list[Term], coarse: Callable[[int], Term | None] | None
 ) -> Additive:
-    """`fit_additive`, through the link's trends if it has any."""
+    """`fit_additive`, in the features' directions, or through the link's trends if it has any."""
     if (trends := lesson.link.trends) is None:
-        return fit_additive(lesson, terms, coarse)
+        return in_directions(fit_additive(lesson, terms, coarse), lesson)
     fewer = replace(lesson, link=OfTrends(lesson.link, trends))
     return _spread_over(trends, lesson, fit_additive(fewer, terms, coarse))

@@ -50,6 +50,9 @@ class Dataset:
     clusters: Codes | None  # numbered from 0
     positions: Codes  # where each row was in the frame; equal only for copies of one row
     sketches: Sketches = ()
+    directions: tuple[
+        int, ...
+    ] = ()  # for each feature, if any: the way that it may move the output
 
     @property
     def n_rows(self) -> int:
@@ -91,6 +94,10 @@ class Dataset:
     def by_row(self, by_unit: Counts) -> Counts:
         """Spread a (trees, units) matrix over the rows."""
         return by_unit if self.clusters is None else np.take(by_unit, self.clusters, axis=1)
+
+    def without_features(self) -> "Dataset":
+        """For measures, which read only the outcome and the weights."""
+        return replace(self, codes=np.empty((self.n_rows, 0), np.int32), clusters=None)
 
     def take(self, rows: NDArray[Any] | Mask) -> "Dataset":
         """Keep the given rows, in the given order."""

@@ -1,5 +1,6 @@
 """Run each shape of job on eager and lazy Polars frames, and hold the `rf` namespace."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from polars_rfvar.jobs.shapes import (
     COMPUTED,
     ListJob,
     RowJob,
+    StreamedListJob,
     TableJob,
     TotalJob,
     refuse_clashes,
@@ -99,18 +101,28 @@ def _prefixed(job: RowJob, batch: pl.DataFrame) -> list[pl.Series]:
     return [column.alias(job.prefix + column.name) for column in columns] if job.prefix else columns
 
 
+def _row_by_row(
+    inputs: list[str], function: Callable[[pl.DataFrame], pl.Series], dtype: Any
+) -> pl.Expr:
+    # Polars merges filters unless one may fail, as a strict cast may. So must this, or it would
+    # meet rows that an earlier filter removed.
+    may_fail = frames.column(inputs[0]).is_null().cast(pl.Int64).cast(pl.Int8).alias(_RESULT)
+    rows = pl.struct(*map(frames.column, inputs), may_fail)
+    return rows.map_batches(partial(_unpacked, function), dtype, is_elementwise=True)
+
+
+def _unpacked(function: Callable[[pl.DataFrame], pl.Series], rows: pl.Series) -> pl.Series:
+    return function(rows.struct.unnest().drop(_RESULT))
+
+
 def expression(job: RowJob) -> pl.Expr:
     """Return the new columns as one struct."""
     dtype = pl.Struct({job.prefix + name: kind for name, kind in job.schema.items()})
-    # Polars merges filters unless one may fail, as a strict cast may. So must this, or it would
-    # meet rows that an earlier filter removed.
-    may_fail = frames.column(job.inputs[0]).is_null().cast(pl.Int64).cast(pl.Int8).alias(_RESULT)
-    rows = pl.struct(*map(frames.column, job.inputs), may_fail)
-    return rows.map_batches(partial(_as_struct, job), dtype, is_elementwise=True)
+    return _row_by_row(job.inputs, partial(_as_struct, job), dtype)
 
 
-def _as_struct(job: RowJob, rows: pl.Series) -> pl.Series:
-    return pl.DataFrame(_prefixed(job, rows.struct.unnest().drop(_RESULT))).to_struct()
+def _as_struct(job: RowJob, batch: pl.DataFrame) -> pl.Series:
+    return pl.DataFrame(_prefixed(job, batch)).to_struct()
 
 
 def _attach(frame: AnyFrame, job: RowJob) -> AnyFrame:
@@ -123,7 +135,18 @@ def _attach(frame: AnyFrame, job: RowJob) -> AnyFrame:
     return frame.with_columns(expression(job).alias(_RESULT)).unnest(_RESULT)
 
 
-def _listed(frame: AnyFrame, job: ListJob) -> pl.DataFrame:
+def _as_lists(job: ListJob, batch: pl.DataFrame) -> pl.Series:
+    counts, columns = job(batch)
+    return frames.as_lists(counts, pl.DataFrame(columns).to_struct())
+
+
+def _listed(frame: AnyFrame, job: ListJob) -> AnyFrame:
+    if isinstance(frame, pl.LazyFrame) and isinstance(job, StreamedListJob):
+        checks.require_columns(checks.as_list(job.id), frames.names_of(frame), "id")
+        row = pl.col(_RESULT).cast(pl.Int64) if job.id is None else frames.column(job.id)
+        lists = _row_by_row(job.inputs, partial(_as_lists, job), pl.List(pl.Struct(job.schema)))
+        listed = frame.with_row_index(_RESULT).select(row.alias("row"), lists.alias(_RESULT))
+        return listed.explode(_RESULT).unnest(_RESULT)
     rows = frames.collect(frame, job.inputs + checks.as_list(job.id), "id")
     counts, columns = job(rows)
     owners = pl.Series(np.repeat(np.arange(rows.height), counts))

@@ -8,28 +8,24 @@ import numpy as np
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.basis import training_basis
 from polars_rfvar.correction.committee import Committee, fit_estimate, fit_noise
-from polars_rfvar.correction.folds import Lesson, deal, with_copies_as_clusters
-from polars_rfvar.correction.judging import Judged
+from polars_rfvar.correction.folds import Lesson, lesson_of
+from polars_rfvar.correction.judging import Judged, fair_estimate, sample_of
 from polars_rfvar.correction.means import fit_means
 from polars_rfvar.correction.reading import mean_over, member_sums
 from polars_rfvar.correction.spans import learn_spans
 from polars_rfvar.correction.terms import Term, term_of
 from polars_rfvar.correction.trends import fit_smooth
-from polars_rfvar.data.dataset import Dataset, coarsen
+from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.grid import FeatureValues, finite_range
 from polars_rfvar.data.outcomes import plain_bounds
 from polars_rfvar.fitting.suspects import warn_of_a_wild_value
 from polars_rfvar.inference.calibration import residual_table
-from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.model.correction import Correction, OutputErrors, Span
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers
 from polars_rfvar.tasks.task import Task
-
-_MANY_ROWS = 20_000  # from here on, or sooner with many outputs, there are five members
-_SAMPLE = 4000  # rows on which the members are compared
 
 
 def distinct_halves(columns: FeatureValues, n_codes: np.ndarray) -> list[Floats]:
@@ -39,20 +35,6 @@ def distinct_halves(columns: FeatureValues, n_codes: np.ndarray) -> list[Floats]
         for column, n in zip(columns, n_codes, strict=True)
     )
     return [np.clip(values, *finite_range(values)) / 2 for values in distinct]
-
-
-def _lesson(task: Task, data: Dataset, seed: int) -> Lesson:
-    link, y, scales = task.link, task.expected(data), np.ones(len(task.sum_units))
-    is_large = data.n_rows * max(len(scales) / 4, 1) >= _MANY_ROWS
-    n_members = min(5 if is_large else 10, data.n_units)
-    if link.has_noise:  # the same numbers, whatever the outcome's units
-        largest = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1)
-        y = coarsen(y / largest)
-        warn_of_a_wild_value(task.columns, data.outcome, y.T)
-        spreads = np.where(y.any(axis=0), y.std(axis=0), 1)
-        y, scales = y / spreads, largest * spreads
-    folds = deal(data, n_members, seed, link.is_probability)
-    return Lesson(data, np.ascontiguousarray(y), scales, link, folds, n_members)
 
 
 def _outputs(
@@ -90,18 +72,16 @@ def _judge(
         residuals = task.judged_residuals(data, fitted.sums, estimate)
         noise = reference.sensitivity(link, fitted.sums, estimate)[0]
         variances = noise * lesson.mean(residuals**2) / (lesson.mean(noise) + 1e-300)
-    sample = np.sort(permutation(data.n_rows, 0)[:_SAMPLE])
+    sample = sample_of(data.n_rows)
     sums = member_sums(fitted.trees, lesson.n_members, data.codes[sample], task.sum_units, workers)
-    members, levels = reference.from_sums(link, sums), sums.mean(axis=1)
-    apart = members - mean_over(members), levels - levels.mean(axis=0)
-    return Judged(lesson, fitted, estimate, residuals, noise, variances, sample, *apart), of_noise
+    members = reference.from_sums(link, sums)
+    apart = members - mean_over(members)
+    return Judged(lesson, fitted, estimate, residuals, noise, variances, sample, apart), of_noise
 
 
 def _measures(model: Model, judged: Judged) -> dict[str, float | None]:
     task, sums, lesson = model.task, judged.committee.sums, judged.lesson
-    # Leaving rows out tilts a member's level away from them, which would spoil their order.
-    levelled = (sums - judged.levels[lesson.folds]).round(9) if task.compares_rows else sums
-    estimate = model.within_bounds(task.estimand.from_sums(task.link, levelled))
+    estimate = fair_estimate(model, lesson, sums)
     return task.measures(lesson.data, estimate, lambda own: own.from_sums(task.link, sums))
 
 
@@ -109,8 +89,11 @@ def correct(
     model: Model, data: Dataset, halves: list[Floats], settings: Settings, workers: Workers
 ) -> Model:
     """Return the corrected model, measured on each row by the member that missed it."""
-    task, data = model.task.for_correction(data), with_copies_as_clusters(data)
-    lesson, units = _lesson(task, data, settings.seed), task.sum_units
+    task = model.task.for_correction(data)
+    lesson, units = lesson_of(task, data, settings.seed), task.sum_units
+    if task.link.has_noise:
+        warn_of_a_wild_value(task.columns, data.outcome, lesson.y.T)
+    data = lesson.data
     terms = list(filter(None, (term_of(data, halves, j) for j in range(len(halves)))))
     coarse = None if settings.max_depth in (0, 1) else partial(term_of, data, halves, coarse=True)
     fitted = fit_estimate(lesson, fit_smooth(lesson, terms, coarse), units, settings, workers)

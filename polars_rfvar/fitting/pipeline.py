@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polars_rfvar.arrays import Floats
+from polars_rfvar.correction.folds import with_copies_as_clusters
 from polars_rfvar.data.dataset import Dataset, count_units
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader
 from polars_rfvar.fitting.correcting import correct, distinct_halves
@@ -21,6 +22,7 @@ from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.settings import MATCHED_SHARE, ForestOptions, Settings, resolve
 from polars_rfvar.model.trees import drop_unused_thresholds
 from polars_rfvar.parallel import Workers
+from polars_rfvar.profiles.learning import learn_profile
 from polars_rfvar.tasks import Target
 from polars_rfvar.tasks.leaves import Draws, Leaves
 
@@ -42,8 +44,10 @@ def fit_model(
     rows.warn_of_missing()
     warn_of_leaks(roles, data)
     counts = {"n_rows": n_rows, "n_missing_target": rows.n_missing}
-    columns = FeatureReader(roles.features).read(rows.frame) if settings.bias_correction else []
-    halves = distinct_halves(columns, roles.n_codes[: len(columns)])
+    columns = FeatureReader(roles.features).read(rows.frame)
+    order = np.searchsorted(rows.positions, data.positions)
+    profile = learn_profile(columns, roles.n_codes, order, with_copies_as_clusters(data).clusters)
+    halves = distinct_halves(columns, roles.n_codes) if settings.bias_correction else []
     del rows, columns  # a lazy or filtered frame's copy is not needed while the trees grow
     model = _train(replace(roles, task=task), data, settings, workers)
     if settings.bias_correction:
@@ -51,7 +55,8 @@ def fit_model(
         model = correct(model, data, halves, small, workers)
     has_copies = WITH_COPIES.get() and roles.cluster is None
     grid = drop_unused_thresholds(model.stages + model.committees, model.grid)
-    return replace(model, grid=grid, report=counts | model.report, has_copies=has_copies)
+    report = counts | model.report
+    return replace(model, grid=grid, report=report, profile=profile, has_copies=has_copies)
 
 
 def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:

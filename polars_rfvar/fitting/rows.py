@@ -1,5 +1,6 @@
 """Turn a frame that has the outcome into a dataset: to train on, to test with, or to refit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,19 +10,26 @@ from numpy.typing import NDArray
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Codes
+from polars_rfvar.correction.folds import Lesson, lesson_of
 from polars_rfvar.data import frames, overlap
 from polars_rfvar.data.dataset import Dataset, row_hashes
 from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.grid import Grid, even_grid, rank_columns
 from polars_rfvar.data.labelled import LabelledRows
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader, choose_features
-from polars_rfvar.errors import InputError, TooFewRowsError
+from polars_rfvar.errors import InputError, InputTypeError, TooFewRowsError
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.options import Takes, option
 from polars_rfvar.parallel import Workers
 from polars_rfvar.tasks import Target, TaskOptions
 from polars_rfvar.tasks.task import Task
+
+
+def _directions(name: str, given: Any) -> Mapping[str, int]:
+    if not isinstance(given, Mapping):
+        raise InputTypeError(f"{name} must map features to 1 or -1, as in {{'income': -1}}.")
+    return {own: checks.integer(f"{name}[{own!r}]", way, -1, 1) for own, way in given.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +44,12 @@ class RoleOptions(TaskOptions):
         None,
         "A column of labels. Whole clusters are sampled, left out and resampled.",
         Takes.COLUMNS,
+    )
+    monotone: Mapping[str, int] | None = option(
+        None,
+        "Features with which the estimate never falls (1) or never rises (-1). For two classes, "
+        "it is the chance of the second.",
+        check=_directions,
     )
 
     def training_columns(
@@ -69,7 +83,10 @@ class RoleOptions(TaskOptions):
             )
         task = self.learn_task(target, rows.frame)
         learnt = tuple(Feature.learn(name, values_of(rows.frame, name)) for name in names)
-        return Roles(task, learnt, self.weights, self.cluster), rows
+        roles, ways = Roles(task, learnt, self.weights, self.cluster), self.monotone or {}
+        directed = {roles.feature(name).name: way for name, way in ways.items()}
+        monotone: Any = tuple(directed.get(name, 0) for name in names)
+        return replace(roles, monotone=monotone if any(monotone) else ()), rows
 
 
 def _in_order(task: Task, data: Dataset, hashes: NDArray[np.uint64]) -> Dataset:
@@ -99,16 +116,22 @@ def code_training_rows(
         data = _dataset(roles.task, rows, *rank_columns(columns, roles.n_codes, workers))
     sketches, hashes = overlap.sketch(columns, data.outcome[0]), row_hashes(data.codes)
     task, outcome = roles.task.settled(data, hashes)
-    return task, _in_order(task, replace(data, outcome=outcome, sketches=sketches), hashes)
+    data = replace(
+        data, outcome=outcome, sketches=sketches, directions=task.oriented(roles.monotone)
+    )
+    return task, _in_order(task, data, hashes)
 
 
-def code_held_out_rows(model: Model, frame: Any, workers: Workers) -> tuple[Dataset, bool]:
+def code_held_out_rows(
+    model: Model, frame: Any, workers: Workers, weights: str | None = None
+) -> tuple[Dataset, bool]:
     """Code rows for a fitted forest, and say whether they seem to be its training rows.
 
-    Weights are used if the frame has their column.
+    Weights, by default the forest's, are used if the frame has their column.
     """
     present, task = frames.names_of(frame), model.task
-    weights = model.roles.weights if model.roles.weights in present else None
+    weights = weights or model.roles.weights
+    weights = weights if weights in present else None
     roles = replace(model.roles, weights=weights, cluster=None)
     checks.require_columns(task.columns, present, "target")
     rows = LabelledRows(frames.collect(frame, roles.names), task.columns, weights)
@@ -117,6 +140,15 @@ def code_held_out_rows(model: Model, frame: Any, workers: Workers) -> tuple[Data
     data = _dataset(task, rows, model.grid, model.grid.encode_all(columns, workers))
     seen = overlap.repeats_training(model.sketches, columns, data.outcome[0])
     return _in_order(task, data, row_hashes(data.codes)), seen
+
+
+def refuse_repeats(seen: bool) -> None:
+    if seen:
+        raise InputError(
+            "This frame repeats training rows, but its fingerprint is not the training frame's, so "
+            "trees would be scored on rows that they saw. Pass the training frame unchanged, or "
+            "held-out rows. oob=False takes the rows as held out."
+        )
 
 
 def find_training_rows(
@@ -131,13 +163,23 @@ def find_training_rows(
     )
     if rows.frame.height != len(model.positions):
         return None
-    task, data = code_training_rows(roles, rows, model.settings.n_steps, workers)
+    try:
+        task, data = code_training_rows(roles, rows, model.settings.n_steps, workers)
+    except InputError:  # so these are not the rows that a fit accepted
+        return None
     if data.fingerprint(task.labels) != model.fingerprint or data.n_units != model.samples.n_units:
         return None
     # The forest keeps only the thresholds that it uses.
     codes = model.grid.encode_all(FeatureReader(roles.features).read(rows.frame), workers)
     in_order = codes[np.searchsorted(rows.positions, data.positions)]
     return data, replace(data, grid=model.grid, codes=in_order)
+
+
+def lesson_again(model: Model, data: Dataset, coded: Dataset) -> Lesson:
+    """From what `find_training_rows` returns, the correction's lesson, on the model's grid."""
+    assert model.correction is not None
+    lesson = lesson_of(model.task, data, model.settings.seed, model.correction.n_members)
+    return replace(lesson, data=replace(lesson.data, grid=coded.grid, codes=coded.codes))
 
 
 def require_training_rows(

@@ -41,6 +41,10 @@ class Plan:
     def n_units(self) -> int:
         return count_units(self.n_rows, self.clusters)
 
+    @property
+    def scale(self) -> float:
+        return scale_to_full_size(self.method, self.size / self.n_units, self.n_units)
+
     @cached_property
     def _members(self) -> tuple[Offsets, np.ndarray]:
         assert self.clusters is not None

@@ -23,7 +23,7 @@ def schema_of(estimand: Estimand, stems: Iterable[str]) -> Schema:
     return floats(stem + shown.suffix for shown in estimand.shown for stem in stems)
 
 
-def _bounds(estimand: Estimand, shown: Shown, difference: bool) -> tuple[float, float]:
+def bounds_of(estimand: Estimand, shown: Shown, difference: bool = False) -> tuple[float, float]:
     low, high = estimand.own_bounds[shown.output] if estimand.own_bounds else estimand.bounds
     return (low - high, high - low) if difference else (low, high)
 
@@ -33,7 +33,7 @@ def in_units(
 ) -> Iterator[tuple[Shown, int, Floats]]:
     """Yield each shown output, its place in `measures` (..., outputs), and its values there."""
     for shown in estimand.shown:
-        bounds = _bounds(estimand, shown, difference)
+        bounds = bounds_of(estimand, shown, difference)
         place = shown.output if len(estimand.kept) > 1 else 0
         origin = 0 if difference else estimand.centres[shown.output]
         values = measures[..., place] * estimand.units[shown.output] + origin
@@ -67,7 +67,7 @@ class Intervals:
             if estimand.is_probability and calibrated and not difference:
                 found = probability_interval(estimate, std_error, self.conf_level)
             else:
-                bounds = _bounds(estimand, shown, difference)
+                bounds = bounds_of(estimand, shown, difference)
                 found = normal_interval(estimate, std_error, self.conf_level, bounds)
             found |= {} if calibrated else {"variance": variance * unit**2}
             columns |= {stem + shown.suffix: values for stem, values in found.items()}

@@ -9,13 +9,12 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.correction import means, novelty, reading
-from polars_rfvar.correction.folds import deal, with_copies_as_clusters
+from polars_rfvar.correction import doubts, means, reading
 from polars_rfvar.data.features import values_of
 from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.data.reader import FeatureReader
 from polars_rfvar.errors import InputError, InputTypeError
-from polars_rfvar.fitting.rows import require_training_rows
+from polars_rfvar.fitting.rows import lesson_again, require_training_rows
 from polars_rfvar.inference.out_of_bag import map_out_of_bag, require_out_of_bag
 from polars_rfvar.jobs.shapes import COMPUTED
 from polars_rfvar.model.correction import Correction, OutputErrors
@@ -151,21 +150,20 @@ class CorrectedScoring(Scoring):
         own, with_errors = None if own is None else own[rows], self.keep_trees or self.with_noise
         found = reading.read_committee(model, self.estimand, codes, own, with_errors, workers)
         if self.for_means:
-            novel = novelty.errors(model, found, columns, rows)
+            novel = doubts.errors(model, found, columns, rows)
             found = means.layered(
                 model, self._all_outputs, found, novel, columns, rows, self.crossed
             )
         elif with_errors:
-            found = novelty.with_doubt(found, novelty.errors(model, found, columns, rows))
+            found = doubts.with_doubt(found, doubts.errors(model, found, columns, rows))
         return found.only(self.estimand.kept)
 
     def measure_out_of_bag(
         self, train: pl.DataFrame, measure: Callable[[Prediction], Floats]
     ) -> Floats:
         model, own = self.model, np.full(train.height, -1, np.int32)
-        data = require_training_rows(model, train, "oob=True", self.workers)[0]
-        data, by_class = with_copies_as_clusters(data), model.task.link.is_probability
-        own[data.positions] = deal(data, self.correction.n_members, model.settings.seed, by_class)
+        lesson = lesson_again(model, *require_training_rows(model, train, "oob=True", self.workers))
+        own[lesson.data.positions] = lesson.folds
         predict = partial(self._predict, self.reader.read(train), own=own)
         return self.measure(train.height, predict, measure)
 
@@ -189,3 +187,16 @@ class CorrectedScoring(Scoring):
     def _cells_a_row(self) -> int:
         layers = self.n_layers if self.for_means else self.correction.n_members
         return max(reading.CELLS_A_ROW, 2 * layers * self.estimand.width)
+
+
+def scoring_of(
+    model: Model, estimand: Estimand, workers: Workers, unseen: str = "missing", plain: bool = False
+) -> Scoring:
+    """Read the committee if there is one, unless the plain trees are asked for."""
+    reader = FeatureReader(model.roles.features, unseen)
+    if estimand.kerf and model.roles.monotone:
+        raise InputError("aggregate='kerf' would undo this forest's monotone=. Drop it.")
+    if model.correction is None or estimand.kerf or plain:
+        return Scoring(model, estimand, reader, workers)
+    bounded = model.bounded(estimand)
+    return CorrectedScoring(model, bounded, reader, workers, correction=model.correction)

@@ -18,7 +18,7 @@ Result = TypeVar("Result", covariant=True)
 Schema = dict[str, Any]
 COMPUTED = "__rf_computed"  # an input: a struct of the options that take expressions, evaluated
 CELLS = "__rf_cells"  # the column of a reference that is a list of values
-QUOTED = pl.Unknown  # in a schema: the dtype of the reference's `quoted` column
+QUOTED = pl.Unknown  # in a schema: the dtype of the reference's `quoted` column, or namesake
 
 
 class Reference(NamedTuple):
@@ -26,7 +26,7 @@ class Reference(NamedTuple):
 
     option: str | None  # the option that holds them; None for the verb's own frame
     columns: list[str]
-    quoted: str | None = None  # the column whose values appear in the result
+    quoted: str | None = None  # the column whose values appear in the result under other names
 
 
 class Job:
@@ -83,6 +83,10 @@ class ListJob(Job, ABC):
         if self.id is None:
             raise InputError("Rows have no position here. Name a column to tell them by, with id.")
         return self.id
+
+
+class StreamedListJob(ListJob, ABC):
+    """One whose rows each give at least one, and which keeps a lazy frame lazy."""
 
 
 class TotalJob(Job, ABC):

@@ -12,7 +12,7 @@ from msgspec import Meta
 from polars_rfvar.arrays import Codes, Floats
 
 N_STAND_INS = 16
-N_DOUBTS = 6  # the last layers of a mean: see `correction.novelty`
+N_DOUBTS = 6  # the last layers of a mean: see `correction.doubts`
 Size = Annotated[float, Meta(ge=0, le=1e300)]
 
 

@@ -10,6 +10,7 @@ from polars_rfvar.arrays import Codes, Counts, Floats, NamedArrays
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.kernels.growing import workspace
 from polars_rfvar.kernels.growing.grow import Growth, grow_trees
+from polars_rfvar.kernels.leaves.monotone import HIGH, LOW, MASS, TOTAL, bound_leaves
 from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.kernels.routing.splits import WIDTH, set_capacity
 from polars_rfvar.model.samples import Samples
@@ -32,6 +33,8 @@ def problem_of(
         n_codes=data.grid.n_codes,
         any_categorical=bool(data.grid.n_codes.any()),
         any_missing=data.any_missing,
+        directions=np.array(data.directions, np.int32),
+        any_direction=any(data.directions),
         target=response,
         n_columns=response.shape[1],
         target_stride=0,
@@ -75,6 +78,16 @@ def grow_splits(
     ), growth.leaves
 
 
+def made_monotone(trees: Trees, values: Floats, masses: Floats, data: Dataset) -> Floats:
+    """Return the leaves' values, moved so that each tree follows the data's directions."""
+    nodes = np.zeros((len(trees.splits) + len(values), 4))
+    nodes[:, LOW], nodes[:, HIGH], leaves = -np.inf, np.inf, nodes[len(trees.splits) :]
+    leaves[:, TOTAL], leaves[:, MASS] = values * masses, masses
+    bound_leaves(trees.splits, np.array(data.directions, np.int32), nodes)
+    values = np.where(masses > 0, values, leaves[:, TOTAL] / leaves[:, MASS])
+    return values.clip(leaves[:, LOW], leaves[:, HIGH])
+
+
 def _as_leaves(task: Task, data: Dataset, filled: NamedArrays, may_be_empty: bool) -> Leaves:
     leaves = Leaves({s.name: filled[s.name] for s in task.statistics if not s.optional})
     leaves["size"] = filled["size"].astype(np.int32)
@@ -97,7 +110,11 @@ def _grow_run(
     if apart:
         leaves = bare.route(data.codes, wanted=filling)
     draws = Draws(filling, leaves, bare.leaf_starts)
-    return replace(bare, leaves=_as_leaves(task, data, fill(draws), apart)), samples
+    filled = fill(draws)
+    if data.directions:  # a mean of monotone trees is monotone only if they all count alike
+        filled["value"] = made_monotone(bare, filled["value"], filled["weight"], data)
+        filled["weight"] = np.maximum(filled["size"], 1)
+    return replace(bare, leaves=_as_leaves(task, data, filled, apart)), samples
 
 
 def tree_runs(data: Dataset, settings: Settings, workers: Workers) -> list[slice]:

@@ -12,6 +12,7 @@ from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.errors import InputError
 from polars_rfvar.model.correction import Correction, OutputErrors
+from polars_rfvar.model.profile import Profile
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.samples import Samples
 from polars_rfvar.model.settings import Settings
@@ -42,6 +43,7 @@ class Header:
     calibration: tuple[Pool, ...]  # empty if no tree leaves a row out
     report: dict[str, bool | int | float | None]  # the measured part of `summary()`
     correction: Correction | None = field(default=None, kw_only=True)
+    profile: Profile | None = field(default=None, kw_only=True)  # None in older files
 
 
 @dataclass(frozen=True, eq=False)

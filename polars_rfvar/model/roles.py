@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
+from typing import Literal
 
 import numpy as np
 
@@ -20,6 +22,20 @@ class Roles:
     features: tuple[Feature, ...]
     weights: str | None
     cluster: str | None
+    monotone: tuple[Literal[-1, 0, 1], ...] = ()  # for each feature, if any has a direction
+
+    def __post_init__(self) -> None:
+        if not self.monotone:
+            return
+        self.task.require("monotone")
+        if len(self.monotone) != len(self.features):
+            raise InputError("monotone does not match the features.")
+        directed = compress(self.features, self.monotone)
+        if unordered := [feature.name for feature in directed if feature.levels]:
+            raise InputTypeError(
+                f"monotone needs an order, and the category {checks.listed(unordered)} has none. "
+                "Number its levels, as .to_physical() does for an Enum."
+            )
 
     @cached_property
     def feature_names(self) -> list[str]:

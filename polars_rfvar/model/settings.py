@@ -152,6 +152,8 @@ def _default_leaf(roles: Roles, n_rows: int, honest: bool, corrected: bool) -> i
     if len(roles.features) == 1:  # single-row leaves would put about three rows behind a prediction
         by_size = max(by_size, min(5, n_rows // 60))
     by_task = max(roles.task.least_leaf, 3 if honest else 1)
+    if roles.monotone and roles.weights:  # its trees count alike, so weights act only within leaves
+        by_task = max(by_task, 10)
     return max(by_size, min(by_task, n_rows // (24 if honest else 12)))  # a tiny table still splits
 
 

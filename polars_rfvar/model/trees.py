@@ -1,7 +1,7 @@
 """Trees as flat arrays, and the way from rows of codes to their leaves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -41,7 +41,7 @@ class Trees:
         ordered = record.COMPLETE if codes.size and codes.min() else record.ORDERED
         handles = record.ANYTHING if len(self.sets) else ordered
         leaf_starts = self.leaf_starts[first : stop + 1]
-        splits_a_tree = len(self.splits) // self.n_trees
+        splits_a_tree = len(self.splits) // (len(self.leaf_starts) - 1)
         cold = splits_a_tree > min(_SPLITS_IN_CACHE, 8 * len(codes))
         return Paths(self.splits, self.sets, handles, cold, self.roots[trees], leaf_starts)
 
@@ -65,6 +65,10 @@ class Trees:
         n_threads = workers.n_threads if leaves.size > _CELLS_WORTH_A_THREAD else 1
         list(workers.map(fill, ranges(len(leaves), len(leaves), n_threads)))
         return leaves
+
+    def only(self, chosen: np.ndarray) -> "Trees":
+        """Some of the trees, to `route` through. They keep their leaves' numbers."""
+        return replace(self, roots=self.roots[chosen])
 
     def times(self, count: int) -> "Trees":
         return Trees.concatenate([self] * count)

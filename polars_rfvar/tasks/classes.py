@@ -103,7 +103,8 @@ class ManyChances(Chances):
 @dataclass(frozen=True)
 class Classes(Task):
     name, title, headline = "classification", "classifiers", "error_rate"
-    offers, sorts_rows = ("label", "bias_correction", "predict_interval"), True
+    offers, sorts_rows = ("label", "bias_correction", "predict_interval", "monotone"), True
+    counted_measures = ("error_rate",)
 
     target: str
     dtype: str
@@ -204,6 +205,15 @@ class Classes(Task):
         if self._many:
             return [N_STEPS, STEP_KEY._replace(bounds=(0, len(self.labels) - 1)), STEP_VALUE]
         return [VALUE._replace(bounds=(0, 1)), NOISE]
+
+    def oriented(self, directions: tuple[int, ...]) -> tuple[int, ...]:
+        if directions and self._many:
+            raise InputError(
+                f"monotone needs two classes, and {self.target!r} has {len(self.labels)}. "
+                "Fit one class against the rest."
+            )
+        is_second = self.labels[-1] == self.sorted_labels[-1]
+        return directions if is_second else tuple(-way for way in directions)
 
     def fill(self, draws: Draws, data: Dataset) -> NamedArrays:
         steps = draws.in_steps(class_shares, data.outcome[0], data.weight) if self._many else {}

@@ -29,7 +29,7 @@ from polars_rfvar.tasks.task import (
 @dataclass(frozen=True)
 class Regression(Task):
     name, title, headline = "regression", "regression", "rmse"
-    offers = "bias_correction", "predict_interval", "predict_quantiles"
+    offers = "bias_correction", "predict_interval", "predict_quantiles", "monotone"
 
     target: str
     centre: float = 0.0

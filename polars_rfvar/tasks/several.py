@@ -24,7 +24,7 @@ from polars_rfvar.tasks.task import Asked, Predict, Task, TreeRises, squared_ris
 @dataclass(frozen=True)
 class SeveralTargets(Task):
     name, title, headline = "regression", "several targets", "rmse"
-    offers = (*Regression.offers, "label")
+    offers = "bias_correction", "predict_interval", "predict_quantiles", "label"
     node_schema: ClassVar[dict[str, Any]] = {"values": pl.List(pl.Float64)}
 
     parts: tuple[Regression, ...]

@@ -38,6 +38,7 @@ class Task(ABC):
     title: ClassVar[str]  # in messages
     headline: ClassVar[str]  # the measure that stands for the rest
     offers: ClassVar[tuple[str, ...]] = ()  # the verbs and options that not every task has
+    counted_measures: ClassVar[tuple[str, ...]] = ()  # those that are a share of the rows
     sorts_rows: ClassVar[bool] = False  # whether the criterion needs rows in the response's order
     compares_rows: ClassVar[bool] = False  # whether its loss is of the order of the estimates
     node_schema: ClassVar[dict[str, Any]] = {}  # columns of `nodes` that only this task has
@@ -59,6 +60,16 @@ class Task(ABC):
     @property
     def sorted_labels(self) -> list[Any]:
         return []
+
+    @property
+    def outcome(self) -> str:
+        """What is predicted, in words. Forests whose words agree have the same measures."""
+        labels = f" into {self.sorted_labels}" if self.labels else ""
+        return f"{self.name} of {self.columns}{labels}"
+
+    def measured_like(self, other: Self) -> Self:
+        """Return the task with whatever must be the same for its measures to match another's."""
+        return self
 
     @abstractmethod
     def read(self, rows: pl.DataFrame) -> Floats:
@@ -87,6 +98,10 @@ class Task(ABC):
     @abstractmethod
     def statistics(self) -> list[Statistic]:
         """What each leaf holds, beside its size and weight."""
+
+    def oriented(self, directions: tuple[int, ...]) -> tuple[int, ...]:
+        """If it offers `monotone`: from the estimate's directions to those of a leaf's value."""
+        return directions
 
     def filler(self, data: Dataset) -> Filler:
         return partial(self.fill, data=data)

@@ -6,11 +6,10 @@ from typing import Any, Literal, Protocol
 from polars_rfvar import checks
 from polars_rfvar.correction.errors import TruthEstimator
 from polars_rfvar.data.frames import AnyFrame
-from polars_rfvar.data.reader import FeatureReader
 from polars_rfvar.inference.variance import Estimator, Method
 from polars_rfvar.jobs.columns import Intervals
 from polars_rfvar.jobs.registry import Call
-from polars_rfvar.jobs.scoring import CorrectedScoring, Scoring
+from polars_rfvar.jobs.scoring import CorrectedScoring, Scoring, scoring_of
 from polars_rfvar.jobs.shapes import RowJob
 from polars_rfvar.model.model import Model
 from polars_rfvar.options import Options, option
@@ -38,13 +37,8 @@ class Scored(OutputChoice, Threaded):
     unseen: Literal["missing", "error"] = option("missing", "What a label unseen in training is.")
 
     def scoring(self, model: Model, workers: Workers, **chosen: Any) -> Scoring:
-        reader = FeatureReader(model.roles.features, self.unseen)
         estimand = self.estimand(model.task, chosen)
-        if model.correction is None or estimand.kerf or self.asks_for_plain_trees:
-            return Scoring(model, estimand, reader, workers)
-        return CorrectedScoring(
-            model, model.bounded(estimand), reader, workers, correction=model.correction
-        )
+        return scoring_of(model, estimand, workers, self.unseen, self.asks_for_plain_trees)
 
     @property
     def asks_for_plain_trees(self) -> bool:

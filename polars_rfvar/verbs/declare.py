@@ -23,13 +23,17 @@ import polars as pl
 from polars_rfvar.data.frames import AnyFrame, Frame
 from polars_rfvar.engines.polars import Namespace, run
 from polars_rfvar.jobs.registry import VERBS, Call, Verb
-from polars_rfvar.jobs.shapes import ListJob, RowJob, TableJob, TotalJob
+from polars_rfvar.jobs.shapes import ListJob, RowJob, StreamedListJob, TableJob, TotalJob
 from polars_rfvar.parallel import Workers
 
 P = ParamSpec("P")
 C = TypeVar("C", bound=Call)
 R = TypeVar("R")
-_RETURNS: dict[Any, Any] = {RowJob: Frame, RowJob | TotalJob: Frame | pl.DataFrame}
+_RETURNS: dict[Any, Any] = {
+    RowJob: Frame,
+    StreamedListJob: Frame,
+    RowJob | TotalJob: Frame | pl.DataFrame,
+}
 
 
 class AddsColumns(Protocol[P]):
@@ -53,6 +57,10 @@ class verb(Generic[P, C]):
     def __call__(
         self, plan: Callable[[C, Workers], TableJob[R]]
     ) -> Callable[Concatenate[AnyFrame, P], R]: ...
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, plan: Callable[[C, Workers], StreamedListJob]
+    ) -> AddsColumns[P]: ...
     @overload
     def __call__(  # type: ignore[overload-overlap]
         self, plan: Callable[[C, Workers], ListJob | TotalJob]

@@ -1,6 +1,6 @@
 """Averages, differences and covariances of predictions, with the rows' dependence accounted for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -14,9 +14,10 @@ from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
+from polars_rfvar.jobs.dependence import Dependence
 from polars_rfvar.jobs.predictors import Contraster
 from polars_rfvar.jobs.shapes import RowJob, TableJob, TotalJob
-from polars_rfvar.jobs.totals import Dependence, MeanDifferences, Means
+from polars_rfvar.jobs.totals import MeanDifferences, Means
 from polars_rfvar.model.reading import Prediction
 from polars_rfvar.options import Takes, option
 from polars_rfvar.parallel import Workers
@@ -83,20 +84,28 @@ def contrast(call: Contrast, workers: Workers) -> RowJob | TotalJob:
 
 @dataclass(frozen=True)
 class PartialDependence(_Mean):
-    feature: str
+    feature: str | Sequence[str]
+    by: By = option(None, _BY, Takes.COLUMNS)
     _: KW_ONLY
-    grid: int | Sequence[Any] | pl.Series = option(
-        20, "The values, or how many quantiles. A category uses all its levels.", Takes.CELLS
+    grid: int | Sequence[Any] | pl.Series | Mapping[str, Any] | None = option(
+        None,
+        "The values, how many quantiles, or either for each feature by name. By default 20 "
+        "quantiles, or 10 each of two features. A category uses all its levels.",
+        Takes.CELLS,
     )
 
 
 @verb(PartialDependence)
 def partial_dependence(call: PartialDependence, workers: Workers) -> TotalJob:
-    """The mean prediction when every row's `feature` is set to each value of a grid."""
-    listed = isinstance(call.grid, Iterable) and not isinstance(call.grid, str)
-    n_points = None if listed else checks.integer("grid", call.grid, 2, 10_000)
-    errors = call.errors(model_of(call.forest), workers, "means")
-    return Dependence(*errors, call.weights, call.feature, n_points)
+    """The mean prediction when every row's `feature`, or two, is set to each point of a grid.
+
+    The default grid ends with null, if the column has missing values.
+    """
+    errors, names = (
+        call.errors(model_of(call.forest), workers, "means"),
+        checks.as_list(call.feature),
+    )
+    return Dependence(*errors, call.by, call.weights, names, call.grid)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Which features matter, and how sure that is."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -10,6 +11,7 @@ import polars as pl
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
+from polars_rfvar.attribution.committee import held_out_rises, out_of_bag_rises
 from polars_rfvar.attribution.impurity import impurity
 from polars_rfvar.attribution.measures import PERMUTATIONS, Kind, Measure, every_row, out_of_bag
 from polars_rfvar.attribution.terms import GroupChoice, Terms
@@ -21,6 +23,8 @@ from polars_rfvar.fitting.pipeline import FitOptions
 from polars_rfvar.fitting.rows import (
     code_held_out_rows,
     find_training_rows,
+    lesson_again,
+    refuse_repeats,
     require_training_rows,
 )
 from polars_rfvar.forest.public import Forest, GroupedForests, model_of
@@ -40,9 +44,10 @@ from polars_rfvar.verbs.fitting import FEATURES, fitting
 from polars_rfvar.verbs.statistics import Resampled, by_term
 
 _KIND = (
-    '`"permutation"`: the mean rise in a tree\'s loss. `"forest_permutation"`: the rise in the '
-    "forest's loss, with values under 1e-7 of the target's variance set to 0. "
-    '`"conditional"`: permutation among rows that are alike in the features that predict the term. '
+    'By default, `"forest_permutation"`: the rise in the loss of the whole estimate, with values '
+    "under 1e-7 of the target's variance set to 0. The others describe the plain trees. "
+    '`"permutation"`, which `scale` implies: the mean rise in a tree\'s loss. '
+    '`"conditional"`: that, among rows that are alike in the features that predict the term. '
     '`"impurity"`, or `"corrected_impurity"`, which does not favour features with many values.'
 )
 _GROUPS = "Names for lists of features that count as one term."
@@ -53,17 +58,37 @@ class _Measured(Threaded):
     scale: bool = option(False, "Divide by the standard deviation of the trees' rises.")
     normalize: bool = option(False, "Make impurities sum to 1.")
 
-    def measure(self, model: Model, kind: Kind, groups: GroupChoice) -> Measure:
+    def measure(self, model: Model, kind: Kind | None, groups: GroupChoice) -> Measure:
+        kind = kind or ("permutation" if self.scale else "forest_permutation")
         return Measure(model.task, kind, Terms.of(model.roles, groups), self.scale, self.normalize)
 
 
+def _of_committee(measure: Measure, model: Model) -> bool:
+    return measure.kind == "forest_permutation" and model.correction is not None
+
+
 def _on_training_rows(
-    measure: Measure, model: Model, data: Dataset, coded: Dataset, workers: Workers
-) -> Floats:
+    measure: Measure,
+    model: Model,
+    rows: tuple[Dataset, Dataset],
+    planner: Callable[[Dataset], Plan] | None,
+    workers: Workers,
+) -> tuple[Floats, Floats, Plan | None]:
+    """Return the importances and, given what plans them, those of the refits."""
+    (data, coded), settings = rows, model.settings
+    if _of_committee(measure, model):
+        model.require_no_copies("Permutation importance on the training rows")
+        lesson = lesson_again(model, data, coded)
+        plan = planner and planner(lesson.data)
+        return *out_of_bag_rises(model, lesson, measure.terms, plan, workers), plan
     if measure.kind in PERMUTATIONS:
         require_out_of_bag(model, "Permutation importance on the training rows")
-    scored = out_of_bag(data, model.samples)
-    return measure.of_forest(model.stages[0], model.settings, data, coded, scored, workers)
+    plan, scored = planner and planner(data), out_of_bag(data, model.samples)
+    values = measure.of_forest(model.stages[0], settings, data, coded, scored, workers)
+    if plan is None:
+        return values, np.empty((0, len(values))), None
+    refit = partial(measure.of_refit, data, settings, plan.method)
+    return values, np.array(resampling.replicate(refit, plan, workers)), plan
 
 
 def _measure(
@@ -79,16 +104,13 @@ def _measure(
     elif oob is None:
         found = find_training_rows(model, frame, workers)
     if found is not None:
-        return measure.floored(_on_training_rows(measure, model, *found, workers), found[0])
+        return measure.floored(_on_training_rows(measure, model, found, None, workers)[0], found[0])
     data, seen = code_held_out_rows(model, frame, workers)
-    if seen and oob is None:
-        raise InputError(
-            "This frame repeats training rows, but its fingerprint is not the training frame's, so "
-            "trees would be scored on rows that they saw. Pass the training frame unchanged, or "
-            "held-out rows. oob=False takes the rows as held out."
-        )
+    refuse_repeats(seen and oob is None)
     if data.n_rows < 2:
         raise InputError("Permutation needs at least 2 rows to swap values between.")
+    if _of_committee(measure, model):
+        return measure.floored(held_out_rises(model, data, measure.terms, workers), data)
     values = measure.of_forest(trees, model.settings, data, data, every_row(data), workers)
     return measure.floored(values, data)
 
@@ -96,7 +118,7 @@ def _measure(
 @dataclass(frozen=True)
 class Importance(_Measured):
     forest: Forest
-    kind: Kind = option("permutation", _KIND)
+    kind: Kind | None = option(None, _KIND)
     groups: GroupChoice = option(None, _GROUPS)
     _: KW_ONLY
     oob: bool | None = option(None, "By default, only the training frame is scored out of bag.")
@@ -127,7 +149,7 @@ class ImportanceCI(Resampled, _Measured, FitOptions):
         None, 'By default, `"delete_d"`. The naive `"bootstrap"` is only for comparison.'
     )
     n_resamples: int = option(100, "The number of refits.", check=within(2, limits.RESAMPLES))
-    kind: Kind = option("permutation", _KIND)
+    kind: Kind | None = option(None, _KIND)
     groups: GroupChoice = option(None, _GROUPS)
     subsample_size: int | float | None = option(
         None, "A count or a fraction. By default, half the rows, up to 12 times their square root."
@@ -161,7 +183,7 @@ def importance_ci(call: ImportanceCI, workers: Workers) -> TableJob[pl.DataFrame
     """Return `term`, the four columns, and a one-sided `p_value` against no importance.
 
     Call it on the training frame. It refits the forest on resampled rows or clusters (Ishwaran
-    and Lu).
+    and Lu). A corrected forest keeps its trees, and refits the size of each term's effect.
     """
     schema = {"term": pl.String} | floats([*FOUR_COLUMNS, "p_value"])
     schema |= {"replicates": pl.List(pl.Float64)} if call.replicates else {}
@@ -169,12 +191,11 @@ def importance_ci(call: ImportanceCI, workers: Workers) -> TableJob[pl.DataFrame
     def run(forest: Forest, frame: AnyFrame) -> pl.DataFrame:
         model = model_of(forest)
         measure = call.measure(model, call.kind, call.groups)
-        data, coded = require_training_rows(model, frame, "importance_ci", workers)
-        plan = call.plan(model, data)
-        values = _on_training_rows(measure, model, data, coded, workers)
-        refit = partial(measure.of_refit, data, model.settings, plan.method)
-        replicates = np.array(resampling.replicate(refit, plan, workers))
-        shift = measure.floored(values, data) - values  # it moves the estimate, not its spread
+        rows = require_training_rows(model, frame, "importance_ci", workers)
+        planner = partial(call.plan, model)
+        values, replicates, plan = _on_training_rows(measure, model, rows, planner, workers)
+        assert plan is not None
+        shift = measure.floored(values, rows[0]) - values  # it moves the estimate, not its spread
         columns = call.columns(plan, values + shift, replicates + shift, plan.method == "delete_d")
         columns["p_value"] = one_sided_p_values(columns["estimate"], columns["std_error"])
         return call.table(measure.terms.names, columns, replicates)

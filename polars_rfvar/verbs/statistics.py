@@ -39,7 +39,7 @@ class Resampled(Level):
         return resampling.summarise(
             estimate,
             replicates,
-            resampling.scale_to_full_size(plan.method, plan.size / plan.n_units, plan.n_units),
+            plan.scale,
             about_estimate=about_estimate,
             percentile=plan.method in BOOTSTRAPS,
             interval=self.interval,

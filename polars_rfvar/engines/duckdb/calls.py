@@ -42,6 +42,8 @@ def _listing(database: Database, names: list[str]) -> pl.DataFrame:
 def _fit(database: Database, name: str, options: dict[str, Any], frame: pl.DataFrame) -> None:
     spell = speller(frame.columns)
     columns = [d.name for d in VERBS["fit"].parameters if takes(d) is Takes.COLUMNS]
+    if isinstance(ways := options.get("monotone"), dict):
+        options["monotone"] = {spell(feature): way for feature, way in ways.items()}
     job: Any = plan("fit", {n: spell(v) if n in columns else v for n, v in options.items()})
     # A query's rows have no order, and `inbag` numbers them.
     sortable = [frames.column(n) for n, dtype in frame.schema.items() if not dtype.is_nested()]

@@ -8,7 +8,7 @@ import uuid
 import weakref
 from collections import OrderedDict, deque
 from dataclasses import MISSING, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from polars_rfvar.errors import InputError, InputTypeError, LimitError
 from polars_rfvar.forest.public import Forest
 from polars_rfvar.jobs.registry import VERBS
 from polars_rfvar.jobs.shapes import Job
+from polars_rfvar.options import Takes, takes
 from polars_rfvar.storage.files import local_path
 
 _MOST_TRANSACTIONS = 10_000
@@ -41,13 +42,20 @@ def plan(name: str, options: dict[str, Any]) -> Job:
     return verb.plan(call, replace(workers, progress=False) if verb.streams else workers)
 
 
-def _plan(verb: str, forest: Forest, options: str) -> Job:
+@cache
+def _other_forests(verb: str) -> list[str]:
+    return [own.name for own in VERBS[verb].parameters if takes(own) is Takes.FOREST]
+
+
+def _plan(verb: str, forest: Forest, options: str, **others: Forest) -> Job:
     given, spell = read_options(options), speller(forest.features)
     if "feature" in given:
         given["feature"] = spell(given["feature"])
     if isinstance(groups := given.get("groups"), dict):
         given["groups"] = {name: spell(members) for name, members in groups.items()}
-    return plan(verb, given | {"forest": forest})
+    if isinstance(grid := given.get("grid"), dict):
+        given["grid"] = {spell(name): values for name, values in grid.items()}
+    return plan(verb, given | others | {"forest": forest})
 
 
 _users: weakref.WeakKeyDictionary[Any, "Database"] = weakref.WeakKeyDictionary()
@@ -105,7 +113,11 @@ class Database:
         return str(self.moment)
 
     def job(self, verb: str, name: str, options: str, moment: str | None = None) -> Job:
-        return self._planned(verb, self._forest_at(name, moment), options)
+        others = {
+            own: self._forest_at(checks.text(own, read_options(options).get(own)), moment)
+            for own in _other_forests(verb)
+        }
+        return self._planned(verb, self._forest_at(name, moment), options, **others)
 
     def _forest_at(self, name: str, moment: str | None) -> Forest:
         with self._changing:

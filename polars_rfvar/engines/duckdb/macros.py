@@ -63,7 +63,7 @@ def _unpacked(job: Job, reference: str) -> Iterator[str]:
         if dtype == pl.Float64:
             cell = f"__rf_packed.numbers[{n_numbers}]"
         elif dtype is QUOTED and job.reference:
-            like = f"SELECT {quoted(str(job.reference.quoted))} FROM query_table({reference})"
+            like = f"SELECT {quoted(job.reference.quoted or name)} FROM query_table({reference})"
             cell = f"cast_to_type({cell}, ({like} LIMIT 0))"
         else:
             cell += f"{'::JSON' * dtype.is_nested()}::{sql_type(dtype)}"
@@ -83,6 +83,7 @@ def query(job: Job, key: tuple[str, str, str], source: object) -> str:
         if keys:  # an absent key binds, so that Python can name it; bytes ignore any collation
             absent = ", ".join(f"NULL AS {key}" for key in keys)
             order = ", ".join(f"create_sort_key({key}, 'ASC NULLS LAST') ASC" for key in keys)
+            order += ", __rf_place ASC"
             totals = (
                 f"FROM ({totals} UNION ALL BY NAME SELECT {absent} WHERE false) ORDER BY {order}"
             )

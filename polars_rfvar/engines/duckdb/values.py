@@ -24,6 +24,7 @@ _SQL_TYPES = {
     "Float32": "FLOAT",
     "Float64": "DOUBLE",
     "Binary": "BLOB",
+    **{"Date": "DATE", "Time": "TIME", "Datetime": "TIMESTAMP"},
     **{"Int8": "TINYINT", "Int16": "SMALLINT", "Int32": "INTEGER", "Int64": "BIGINT"},
     **{"UInt8": "UTINYINT", "UInt16": "USMALLINT", "UInt32": "UINTEGER", "UInt64": "UBIGINT"},
 }
@@ -54,6 +55,8 @@ def sql_type(dtype: Any) -> str:
         return f"{sql_type(dtype.inner)}[]"
     if isinstance(dtype, pl.Struct):
         return f"STRUCT({', '.join(f'{quoted(f.name)} {sql_type(f.dtype)}' for f in dtype.fields)})"
+    if getattr(dtype, "time_zone", None):
+        return "TIMESTAMPTZ"
     return _SQL_TYPES.get(dtype.base_type().__name__, "VARCHAR")
 
 

@@ -1,4 +1,4 @@
-"""The fall in impurity at each cut, or -1 where a child would be too small."""
+"""The fall in impurity at each cut, or -1 where the cut is not allowed."""
 
 import numpy as np
 
@@ -51,6 +51,8 @@ def squared_error_gains(
         right = weight - left
         excess = (left_sum * right - (value - left_sum) * left) * share
         gain = excess * excess / max(left * right, 1) * weight
+        if problem.any_direction:
+            rows = where(excess * load(batch.directions, 0) <= 0, rows, 0)
         _record(batch, cell, gain, rows, node.size, problem.min_leaf)
 
 

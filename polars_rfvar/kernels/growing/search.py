@@ -171,6 +171,8 @@ def choose_split(problem: Problem, node: Node, work: Workspace) -> Choice:
         shuffle(work.stream, work.feature_order, tried, tried + n_lanes, width)
         drawn = load(work.feature_order, tried)
         store(work.batch.features, 0, where(lane_numbers() < n_lanes, drawn, width + LANES))
+        for lane in range(n_lanes if problem.any_direction else 0):
+            work.batch.directions[lane] = problem.directions[work.batch.features[lane]]
         cuts = _lay_out(problem, node, whole, n_lanes, work)
         score_cuts(problem, node, whole, cuts, work)
         if problem.splitter == RANDOM:

@@ -31,6 +31,8 @@ class Problem(NamedTuple):
     n_codes: Pointer  # int32 a feature: 0 if ordered, else its levels plus one for missing
     any_categorical: bool
     any_missing: bool
+    directions: Pointer  # int32 a feature: 1 or -1 if the target may only rise or fall with it
+    any_direction: bool
     target: Pointer  # float64 (rows, columns); a node keeps a copy of the first column
     n_columns: int
     target_stride: int  # from one tree's target to the next's; 0 if they share one
@@ -71,6 +73,7 @@ class Batch(NamedTuple):
     """Up to 16 candidate features, one to a lane, and their statistics at each cut."""
 
     features: Pointer
+    directions: Pointer  # float32; zero unless some feature has one
     keys: Pointer  # (rows, lanes): what the rows are ordered by
     low: Pointer  # bucket = 2 + ((key - low) >> shift)
     shift: Pointer
@@ -138,6 +141,7 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
         ),
         batch=Batch(
             features=aligned(LANES, np.int32),
+            directions=np.zeros(LANES, np.float32),
             keys=aligned((RESIDENT_ROWS + 4) * LANES, np.int32),
             low=aligned(LANES, np.int32),
             shift=aligned(LANES, np.int32),

@@ -95,6 +95,13 @@ class Survival(Task):
     def columns(self) -> list[str]:
         return [self.target, self.event, *checks.as_list(self.entry)]
 
+    @property
+    def outcome(self) -> str:
+        return f"{super().outcome}, with the causes {list(self.causes)}"
+
+    def measured_like(self, other: Self) -> Self:
+        return replace(self, horizon=min(self.horizon, other.horizon))
+
     def read(self, rows: pl.DataFrame) -> Floats:
         exits, column = (
             histories.read_times(rows, self.target, self.in_days),

@@ -3,6 +3,7 @@
 The estimate is flat where a feature had no values, but the truth may go on at its usual rate.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -39,22 +40,31 @@ def _if_missing(span: Span) -> float:
     return float(np.sqrt((1 + 1 / span.n_missing) * np.exp(-span.n_missing / _ENOUGH_MISSING)))
 
 
-def errors(model: Model, found: Prediction, columns: FeatureValues, rows: slice) -> Floats:
-    """Return signed errors (N_DOUBTS, rows, outputs), with `found.doubt` in the last.
-
-    The features that matter most have a layer each, so that in a mean or a difference, errors
-    cancel only where they have one cause.
-    """
-    assert model.correction is not None and found.doubt is not None and found.noise is not None
-    layers, link = np.zeros((N_DOUBTS, *found.estimate.shape)), model.task.link
+def of_features(
+    model: Model, noise: Floats, columns: FeatureValues, rows: slice
+) -> Iterator[tuple[int, int, Floats]]:
+    """Yield the rank, the index and the signed errors (rows, outputs) of each feature in doubt."""
+    assert model.correction is not None
     spans = [(max(s.effects), j, s) for j, s in enumerate(model.correction.spans) if s.effects]
     for rank, (_, feature, span) in enumerate(sorted(spans, reverse=True)):
         halves = columns[feature][rows].astype(np.float64) / 2
         missing = np.isnan(halves) | ((halves == 0) & bool(model.roles.n_codes[feature]))
         distances = np.where(missing, _if_missing(span), _distances(span, halves))
         if distances.any():
-            effects = np.sqrt(link.doubt(np.square(span.effects), found.noise))
-            layers[rank % (N_DOUBTS - 1)] += distances[:, None] * effects
+            effects = np.sqrt(model.task.link.doubt(np.square(span.effects), noise))
+            yield rank, feature, (distances[:, None] * effects).clip(-_FARTHEST, _FARTHEST)
+
+
+def errors(model: Model, found: Prediction, columns: FeatureValues, rows: slice) -> Floats:
+    """Return signed errors (N_DOUBTS, rows, outputs), with `found.doubt` in the last.
+
+    The features that matter most have a layer each, so that in a mean or a difference, errors
+    cancel only where they have one cause.
+    """
+    assert found.doubt is not None and found.noise is not None
+    layers = np.zeros((N_DOUBTS, *found.estimate.shape))
+    for rank, _, own in of_features(model, found.noise, columns, rows):
+        layers[rank % (N_DOUBTS - 1)] += own
     layers[-1] = np.sqrt(found.doubt)
     return layers.clip(-_FARTHEST, _FARTHEST)
 
