@@ -236,10 +236,8 @@ def speed(args):
         peer = RandomForestRegressor(500, max_features=0.5, max_samples=0.6, n_jobs=THREADS).fit(
             x, y
         )
-        explainer, leaves = (
-            shap.TreeExplainer(peer),
-            sum(t.get_n_leaves() for t in peer.estimators_),
-        )
+        explainer = shap.TreeExplainer(peer)
+        leaves = sum(t.get_n_leaves() for t in peer.estimators_)
         theirs = timed(lambda: explainer.shap_values(x[:8], check_additivity=False))[0] / 8
         for name, options in ("plain", {"bias_correction": False}), ("default", {}):
             forest = frame.rf.fit("y", **options)

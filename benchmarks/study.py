@@ -170,10 +170,8 @@ def effects(args):
     for design in [*MAIN, Design("clustered", designs.clustered, 1000)]:
         points = new_rows(design, 3000).with_columns(place=pl.int_range(3000))
         by_x1 = points.head(300).sort("x1").with_columns(place=pl.int_range(300))
-        few, changed = (
-            points.head(300),
-            points.head(300).with_columns(pl.col("x1") + points["x1"].std() / 2),
-        )
+        few = points.head(300)
+        changed = points.head(300).with_columns(pl.col("x1") + points["x1"].std() / 2)
         options = {"cluster": "cluster"} if design.name == "clustered" else {}
         fitted = list(forests(design, 2 * args.sets, **options))
         for name, verb in {

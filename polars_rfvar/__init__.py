@@ -16,6 +16,7 @@ from polars_rfvar.verbs.neighbors import forest_weights, kernel, predict_quantil
 from polars_rfvar.verbs.predicting import predict, predict_interval, predict_se, prediction
 from polars_rfvar.verbs.smoothing import kerf, kerf_errors
 from polars_rfvar.verbs.statistics import resample
+from polars_rfvar.verbs.treatments import average_effect, effect_projection, effect_ranking
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -25,10 +26,13 @@ __all__ = [
     "Forest",
     "GroupedForests",
     "average",
+    "average_effect",
     "centered_kernel",
     "compare",
     "contrast",
     "covariance",
+    "effect_projection",
+    "effect_ranking",
     "error_curve",
     "errors",
     "evaluate",

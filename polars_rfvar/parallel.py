@@ -5,9 +5,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
-from typing import TypeVar
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from polars_rfvar import checks
 
@@ -23,6 +26,16 @@ class _ThreadState(threading.local):
 _this_thread = _ThreadState()
 
 
+def _heeding(abandoned: threading.Event, function: Callable[..., Result], *tasks: Any) -> Result:
+    _this_thread.abandoned = abandoned
+    return function(*tasks)
+
+
+def _stop_if_abandoned() -> None:
+    if _this_thread.abandoned.is_set():
+        raise CancelledError
+
+
 @cache
 def _pool(n_threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(n_threads, thread_name_prefix="polars_rfvar")
@@ -30,6 +43,35 @@ def _pool(n_threads: int) -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):  # a pool's threads do not survive a fork
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class _OneBlasThread:
+    """Between its calls, BLAS's idle threads spin on the cores that ours need.
+
+    The limit is the whole process's, so the last fit to end lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._n_users, self._limit = threading.Lock(), 0, ExitStack()
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_users:
+                self._limit.enter_context(self._libraries.limit(limits=1))
+            self._n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._limit.close()
+
+
+ONE_BLAS_THREAD = _OneBlasThread()
 
 
 def _cores() -> int:
@@ -63,6 +105,26 @@ class Workers:
         """Like `map`, for picklable work that is worth sending to other machines."""
         return self.map(function, tasks, label)
 
+    @contextmanager
+    def meanwhile(self, job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+        """Start a job beside the caller, to fill any time that it leaves the cores idle.
+
+        Yields what waits for its result.
+        """
+        if self.n_threads == 1:
+            result = job()
+            del job  # with whatever it holds
+            yield lambda: result
+            return
+        abandoned = threading.Event()
+        with ThreadPoolExecutor(1, thread_name_prefix="polars_rfvar") as thread:
+            future = thread.submit(_heeding, abandoned, job)
+            del job
+            try:
+                yield future.result
+            finally:
+                abandoned.set()
+
     def here(self) -> "Workers":
         """The same threads, for work that is too light to send anywhere."""
         return Workers(self.n_threads, self.progress)
@@ -70,20 +132,15 @@ class Workers:
     def _run(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
         if self.n_threads == 1 or len(tasks) <= 1:
             for task in tasks:
-                if _this_thread.abandoned.is_set():
-                    raise CancelledError
+                _stop_if_abandoned()
                 yield function(task)
             return
         abandoned = threading.Event()
-
-        def run(task: Task) -> Result:
-            _this_thread.abandoned = abandoned
-            return function(task)
-
         pending: deque[Future[Result]] = deque()  # short, to bound the memory of waiting results
         try:
             for task in tasks:
-                pending.append(_pool(self.n_threads).submit(run, task))
+                _stop_if_abandoned()
+                pending.append(_pool(self.n_threads).submit(_heeding, abandoned, function, task))
                 if len(pending) > 2 * self.n_threads:
                     yield pending.popleft().result()
             while pending:

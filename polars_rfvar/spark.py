@@ -47,6 +47,9 @@ importance = _on_spark(rfv.importance, pl.DataFrame)
 importance_ci = _on_spark(rfv.importance_ci, pl.DataFrame)
 evaluate = _on_spark(rfv.evaluate, pl.DataFrame)
 compare = _on_spark(rfv.compare, pl.DataFrame)
+average_effect = _on_spark(rfv.average_effect, pl.DataFrame)
+effect_projection = _on_spark(rfv.effect_projection, pl.DataFrame)
+effect_ranking = _on_spark(rfv.effect_ranking, pl.DataFrame)
 error_curve = _on_spark(rfv.error_curve, pl.DataFrame)
 
 __all__ = [name for name, verb in VERBS.items() if "spark" in verb.engines]

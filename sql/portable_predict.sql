@@ -10,13 +10,18 @@ stored AS (FROM read_parquet(getvariable('model'))),
 facts AS (
     SELECT header, (header ->> '$.correction.n_members')::INTEGER AS n_members,
         (header ->> '$.correction.n_stages[0]')::INTEGER AS n_stages,
+        coalesce(json_array_length(header -> '$.centring_stages'), 0) AS n_centring,
         (header ->> '$.roles.task.centre')::DOUBLE AS centre,
         (header ->> '$.correction.outputs[0].floor')::DOUBLE AS lowest,
         (header ->> '$.correction.outputs[0].ceiling')::DOUBLE AS highest
     FROM stored WHERE header IS NOT NULL
 ),
 -- A corrected forest's estimate comes from the stages that follow the plain trees.
-trees AS (SELECT stored.* FROM stored, facts WHERE n_stages IS NULL OR stage BETWEEN 1 AND n_stages),
+trees AS (
+    SELECT stored.* FROM stored, facts
+    WHERE CASE WHEN n_stages IS NULL THEN stage = 0 OR n_centring = 0
+        ELSE stage BETWEEN 1 AND n_stages END
+),
 features AS (
     SELECT unnest(range(len(listed))) AS feature, unnest(listed, max_depth := 2),
         unnest(spans).stand_ins AS stand_ins

@@ -42,6 +42,13 @@ def as_task(frame, task):
         rows = frame.with_columns(y=(-y / 3).exp(), event=(pl.int_range(pl.len()) % 4 + 1) // 2)
         rows = rows.with_columns(entry=pl.col("y") * (pl.int_range(pl.len()) % 3 == 0) / 3)
         return rows, roles_of(rows)
+    if task == "treatment effect":
+        treated = pl.Series(np.random.default_rng(len(frame)).logistic(size=len(frame))) < pl.col(
+            "x3"
+        )
+        return frame.with_columns(y=pl.col("x2") + treated * y, treated=treated), {
+            "treatment": "treated"
+        }
     if task == "several targets":
         return frame.with_columns(z=100 * (y.abs() + pl.col("x2").sin())), {"target": ["y", "z"]}
     return frame, {}
@@ -54,6 +61,7 @@ ONE_OUTPUT = {
     "survival": {"time": 1.0},
     "competing risks": {"time": 1.0, "cause": 2},
     "several targets": {"label": "z"},
+    "treatment effect": {},
 }
 
 
@@ -96,6 +104,8 @@ def plain_case(request, train, new):
 
 def roles_of(rows):
     """The options with which the rows of a `case` were fitted."""
+    if "treated" in rows.columns:
+        return {"treatment": "treated"}
     if "entry" in rows.columns:
         return {"event": "event", "censored": 0, "entry": "entry"}
     return {"event": "event"} if "event" in rows.columns else {}

@@ -2,12 +2,15 @@
 
 import numpy as np
 import polars as pl
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import polars_rfvar as rfv
 
 from conftest import ONE_OUTPUT, as_task, connect, mixed, same
+
+pytestmark = pytest.mark.slow
 
 X = pl.col("x2")
 DTYPES = [

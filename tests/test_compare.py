@@ -14,7 +14,8 @@ PLAIN = {"n_estimators": 60, "bias_correction": False}
 
 def test_it_is_the_difference_of_each_measure(case):
     rows, new, forest, _ = case
-    other = rows.rf.fit(forest.target, ["x0", "x2"], **PLAIN, **roles_of(rows))
+    features = None if "treated" in rows.columns else ["x0", "x2"]  # for the same centring
+    other = rows.rf.fit(forest.target, features, **PLAIN, **roles_of(rows))
     found = new.rf.compare(forest, other, n_resamples=10)
     first, second = (new.rf.evaluate(own).drop("n_rows") for own in (forest, other))
     assert found["term"].to_list() == first.columns and (found["std_error"] > 0).all()

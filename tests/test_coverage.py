@@ -11,6 +11,8 @@ from polars_rfvar.inference.variance import Estimator
 
 from conftest import ONE_OUTPUT, as_task, numeric
 
+pytestmark = pytest.mark.slow
+
 POINTS = numeric(120, seed=999)
 OUTPUTS = [*ONE_OUTPUT.items(), ("survival", {}), ("several targets", {"label": "y"})]
 

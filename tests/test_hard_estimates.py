@@ -11,6 +11,8 @@ import polars_rfvar as rfv
 
 from conftest import mixed, numeric
 
+pytestmark = pytest.mark.slow
+
 
 def fit(rows, **options):
     return rfv.fit(rows, "y", n_estimators=4, **options)

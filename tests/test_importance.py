@@ -208,6 +208,7 @@ def test_the_double_bootstrap_scores_a_share_of_0_164():
     assert_allclose(np.mean(shares), 0.1636, atol=0.003)
 
 
+@pytest.mark.slow
 def test_default_intervals_cover_and_seldom_flag_noise():
     tables = (numeric(300, seed, 20).with_columns(pl.col("y") - pl.col("x0")) for seed in range(60))
     results = [
@@ -229,7 +230,7 @@ def test_the_default_is_the_rise_in_the_loss_of_the_whole_estimate(case):
         rows.rf.importance(forest, scale=True),
         rows.rf.importance(forest, "permutation", scale=True),
     )
-    if forest.task == "survival" or forest.target != "y":
+    if forest.task not in ("regression", "classification") or forest.target != "y":
         return
     pair, measure = new.sort("x0")[[140, 10]], "brier_score" if forest.classes else "mse"
     losses = [

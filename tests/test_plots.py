@@ -63,6 +63,13 @@ def test_calibration_of_each_class(train, task, n_classes):
     assert shown.height == 4 * n_classes and (shown["chance"] - shown["seen"]).abs().max() < 0.15
 
 
+def test_a_ranking_has_its_curve_and_its_areas(train, new):
+    (rows, options), test = as_task(train, "treatment effect"), as_task(new, "treatment effect")[0]
+    result = test.rf.effect_ranking(rows.rf.fit("y", n_estimators=2, **options))
+    svg = drawn(plots.effect_ranking(result))
+    assert "area mark" in svg and f"AUTOC {result['estimate'][0]:.3g}" in svg
+
+
 def test_survival_curves_have_a_band_each(train):
     rows, options = as_task(train, "survival")
     curves = rows.rf.average(

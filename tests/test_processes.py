@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_info
 
 import polars_rfvar as rfv
 from polars_rfvar import extras
@@ -41,6 +42,13 @@ def test_one_forest_serves_many_threads(train, new):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda _: new.rf.predict_se(forest), range(32)))
     assert all(same(result, results[0]) for result in results)
+
+
+def test_fits_on_many_threads_leave_blas_as_it_was(train):
+    before = threadpool_info()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda rows: train[:rows].rf.fit("y", n_estimators=2), [400, 20, 200, 50]))
+    assert threadpool_info() == before
 
 
 @posix_only

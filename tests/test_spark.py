@@ -20,7 +20,9 @@ from polars_rfvar import spark as rfs  # noqa: E402
 
 pytestmark = pytest.mark.slow
 SOME_TASKS = pytest.mark.parametrize(
-    "case", ["three classes", "competing risks", "several targets"], indirect=True
+    "case",
+    ["three classes", "competing risks", "several targets", "treatment effect"],
+    indirect=True,
 )
 
 
@@ -118,6 +120,18 @@ def test_references_totals_and_whole_tables(spark, train, new, forest, plain):
         assert same(found if isinstance(found, pl.DataFrame) else local(found), expected), name
     for by in None, "colour":
         assert same(rfs.average(frame.limit(0), forest, by), rows[:0].rf.average(forest, by))
+
+
+def test_effects_equal_polars(spark, train, new):
+    (rows, options), test = as_task(train, "treatment effect"), as_task(new, "treatment effect")[0]
+    forest = rows.rf.fit("y", n_estimators=2, **options)
+    for name, own, arguments in [
+        ("average_effect", rows, ["flag"]),
+        ("effect_projection", rows, [["x0", "colour"]]),
+        ("effect_ranking", test, []),
+    ]:
+        found = getattr(rfs, name)(spark.createDataFrame(own.to_arrow()), forest, *arguments)
+        assert same(found, getattr(rfv, name)(own, forest, *arguments))
 
 
 def test_what_needs_an_order_of_rows_is_refused(spark, new, forest):

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 from conftest import numeric
 
+pytestmark = pytest.mark.slow
+
 BOTH = pytest.mark.parametrize("corrected", [False, True], ids=["plain", "corrected"])
 
 

@@ -12,6 +12,8 @@ from polars_rfvar.correction.errors import TruthEstimator
 
 from conftest import numeric
 
+pytestmark = pytest.mark.slow
+
 A, B, C = pl.col("x0"), pl.col("x1"), pl.col("x2")
 SIGNAL = 1.5 * A.tanh() + (B > 0.3) * C / 2 + (A + B + C).sin() / 2
 

@@ -70,14 +70,10 @@ class Game:
         """Return (layers, rows, features, outputs). The run's trees add to the layers by turns."""
         depths, n_used = self._shape.depths[run], self._shape.n_used[run]
         rules = _rules(int(np.clip((np.minimum(depths, n_used).max() + 1) // 2, 1, _MOST_POINTS)))
-        shape, paths = (
-            self._shape._replace(depths=depths, n_used=n_used),
-            self.trees.paths(run, codes),
-        )
-        trail, columns = (
-            new_trail(self.n_features, depths.max(), rules.most),
-            _padded(codes.T.shape, np.int32),
-        )
+        shape = self._shape._replace(depths=depths, n_used=n_used)
+        paths = self.trees.paths(run, codes)
+        trail = new_trail(self.n_features, depths.max(), rules.most)
+        columns = _padded(codes.T.shape, np.int32)
         columns[:] = codes.T
         out = _padded((values.shape[1], n_layers, *columns.shape), np.float64)
         for own, part in zip(np.ascontiguousarray(values.T), out, strict=True):

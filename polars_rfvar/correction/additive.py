@@ -118,7 +118,7 @@ class _Backfit:
         old, shapes, link = effect.coefficients, effect.shapes, self.lesson.link
         diagonal = masses + 1e-9
         if shapes is not None:
-            slopes, gram = slopes @ shapes, shapes.T * masses[:, None] @ shapes
+            slopes, gram = slopes @ shapes, effect.term.gram(shapes, masses)
             diagonal = gram.diagonal(0, 1, 2) + 1e-9
         estimates, kept = old + slopes / diagonal, np.empty_like(old)
         effect.chances[:] = 0

@@ -35,7 +35,7 @@ class Effort:
     least_gain: float  # a smaller share of the loss is no gain
 
 
-THOROUGH, ROUGH = Effort(1, 240, 12, 2e-4), Effort(10, 60, 8, 2e-3)
+THOROUGH, BRISK, ROUGH = Effort(1, 240, 12, 2e-4), Effort(5, 160, 8, 1e-3), Effort(10, 60, 8, 2e-3)
 
 
 class _Team:

@@ -7,7 +7,7 @@ import numpy as np
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.additive import Additive, fit_additive, sums_of
 from polars_rfvar.correction.axes import as_tree
-from polars_rfvar.correction.boosting import ROUGH, THOROUGH, Effort, Stages, boost
+from polars_rfvar.correction.boosting import BRISK, ROUGH, THOROUGH, Effort, Stages, boost
 from polars_rfvar.correction.folds import Lesson
 from polars_rfvar.correction.terms import Term
 from polars_rfvar.kernels.numerics.streams import derive
@@ -103,6 +103,11 @@ def fit_estimate(
     rounding = rounding * (shares * lesson.scales) ** 2
     n_pairs = sum(len(term.axes) > 1 for term, _ in additive[1])
     return Committee(trees, blended(shares) * lesson.scales, rounding, n_pairs, description)
+
+
+def fit_nuisance(lesson: Lesson, additive: Additive, settings: Settings, workers: Workers) -> Trees:
+    """With no blend. Its errors reach what is wanted only in products with another's."""
+    return _as_trees([(_run(lesson, additive, settings, BRISK, workers), lesson.scales)])
 
 
 def fit_noise(

@@ -24,10 +24,8 @@ def _distances(span: Span, halves: Floats) -> Floats:
         return np.zeros_like(halves)
     edges = np.array(span.edges)
     above = np.searchsorted(edges, halves)
-    below, beyond = (
-        halves - edges[np.maximum(above - 1, 0)],
-        halves - edges[np.minimum(above, len(edges) - 1)],
-    )
+    below = halves - edges[np.maximum(above - 1, 0)]
+    beyond = halves - edges[np.minimum(above, len(edges) - 1)]
     offsets = np.where(above % 2, 0, np.where(np.abs(below) < np.abs(beyond), below, beyond))
     most = min(1e9 * span.spread, 1e308)
     return np.nan_to_num(offsets.clip(-most, most) / span.spread)

@@ -33,7 +33,7 @@ class TruthEstimator:
         variance = self.of_members(found.deviations) + to_noise * found.noise**2 + found.doubt
         # A chance can vary no more than the outcome itself does.
         most = found.estimate * (1 - found.estimate) if self.estimand.is_probability else np.inf
-        return np.minimum(variance, most)
+        return np.clip(variance, [e.least for e in errors], most)
 
     def of_averages(self, found: Prediction) -> Floats:
         variances = np.empty(found.estimate.shape[::-1])

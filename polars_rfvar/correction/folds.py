@@ -1,11 +1,11 @@
 """The rows that each member of a committee learns from, and those that judge it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.arrays import NOTHING, Codes, Floats
 from polars_rfvar.data.dataset import Dataset, coarsen, row_hashes
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.kernels.numerics.streams import derive
@@ -13,7 +13,8 @@ from polars_rfvar.tasks.links import Link
 from polars_rfvar.tasks.task import Task
 
 _LEAST_DISTINCT = 30
-_MANY_ROWS = 20_000  # from here on, or sooner with many outputs, there are five members
+# from here on, or sooner with many outputs or nuisances, there are five members
+_MANY_ROWS = 20_000
 _LUCK = 2.0  # in log likelihood
 
 
@@ -40,7 +41,7 @@ def with_copies_as_clusters(data: Dataset) -> Dataset:
     return replace(data, clusters=np.unique(units, return_inverse=True)[1].astype(np.int32))
 
 
-def _deal(data: Dataset, n_members: int, seed: int, by_class: bool) -> Codes:
+def deal(data: Dataset, n_members: int, seed: int, by_class: bool) -> Codes:
     """Return the member that misses each row. Clusters stay whole, or else classes are spread."""
     order = permutation(data.n_units, derive(seed, "folds"))
     if by_class and data.clusters is None:
@@ -60,6 +61,7 @@ class Lesson:
     link: Link
     folds: Codes
     n_members: int
+    precisions: Floats = field(default_factory=lambda: NOTHING)  # see `Task.precisions`
 
     @cached_property
     def row_weights(self) -> Floats:
@@ -67,7 +69,14 @@ class Lesson:
 
     @property
     def effective_rows(self) -> float:
-        return float(self.data.n_rows / np.mean(self.row_weights**2))
+        return float(self.data.n_rows / np.mean(self.evened().row_weights ** 2))
+
+    def evened(self) -> "Lesson":
+        """The same rows, without the part of their weights that stands for precision."""
+        if not len(self.precisions):
+            return self
+        data = replace(self.data, weight=self.data.row_weights / self.precisions[0])
+        return replace(self, data=data, precisions=NOTHING)
 
     def mean(self, values: Floats, rows: np.ndarray | slice = slice(None)) -> Floats:
         return np.average(values, axis=0, weights=self.row_weights[rows])
@@ -107,12 +116,14 @@ def lesson_of(task: Task, data: Dataset, seed: int, n_members: int | None = None
     """The same rows and seed give the same folds, so that they need not be stored."""
     data = with_copies_as_clusters(data)
     link, y, scales = task.link, task.expected(data), np.ones(len(task.sum_units))
-    is_large = data.n_rows * max(len(scales) / 4, 1) >= _MANY_ROWS
+    is_large = data.n_rows * max(len(scales) / 4, 1 + len(task.nuisances)) >= _MANY_ROWS
     n_members = n_members or min(5 if is_large else 10, data.n_units)
     if link.has_noise:  # the same numbers, whatever the outcome's units
         largest = np.where(y.any(axis=0), np.abs(y).max(axis=0), 1)
         y = coarsen(y / largest)
         spreads = np.where(y.any(axis=0), y.std(axis=0), 1)
         y, scales = y / spreads, largest * spreads
-    folds = _deal(data, n_members, seed, link.is_probability)
-    return Lesson(data, np.ascontiguousarray(y), scales, link, folds, n_members)
+    folds = deal(data, n_members, seed, link.is_probability)
+    return Lesson(
+        data, np.ascontiguousarray(y), scales, link, folds, n_members, task.precisions(data)
+    )

@@ -56,6 +56,10 @@ class Judged:
         own = own * n_members / (n_members - 1)
         leverage = np.maximum(lesson.mean(-own * self.residuals[sample], sample), 0)
         of_mean = np.array([lesson.data.variance_of_mean(column) for column in self.residuals.T])
+        # Then a few rows may hold the weight, with no event among them and none of the noise.
+        if is_uneven := len(lesson.precisions) > 0:
+            expected = lesson.mean(lesson.row_weights[:, None] * self.variances)
+            of_mean = np.maximum(of_mean, expected / lesson.data.n_rows)
         of_mean *= constants.few_units(lesson.data.n_units)
         to_spread = constants.FROM_SPREAD * constants.jackknife(n_members)
         noise = lesson.mean(self.noise**2) + 1e-300
@@ -64,5 +68,5 @@ class Judged:
         pooled += lesson.link.doubt(self.committee.rounding, np.sqrt(noise))
         out_of_bag = pooled + to_spread * lesson.mean(own**2, sample) / n_members
         shared = of_mean / np.maximum(out_of_bag, 1e-300)
-        parts = np.array([pooled / noise, out_of_bag / noise, shared])
+        parts = np.array([pooled / noise, out_of_bag / noise, shared, of_mean * is_uneven])
         return [PointErrors(to_spread, *column) for column in parts.T.tolist()]

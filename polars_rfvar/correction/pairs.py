@@ -1,6 +1,7 @@
 """Find pairs of features that act together. Trees pay dearly for such a smooth, weak effect."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -17,12 +18,20 @@ _PAIRS_A_ROUND = 8
 def _joined(first: Term, second: Term) -> Term:
     if first.axes[0].ordered > second.axes[0].ordered:  # sets of levels are stored once, on top
         first, second = second, first
-    families = []
-    for one, two in product(first.families, second.families):
+    families, chosen, width = [], [], second.starts[-1]
+    for (one, start), (two, other) in product(
+        *(zip(t.families, t.starts, strict=False) for t in (first, second))
+    ):
         if len(one.variances) * len(two.variances) <= _MOST_IN_A_FAMILY:
             shapes = np.kron(one.shapes, two.shapes).astype(np.float64)
             families.append(Family(PAIR, shapes, np.outer(one.variances, two.variances).ravel()))
-    return Term(first.axes + second.axes, first.places * second.size + second.places, families)
+            own = np.indices((len(one.variances), len(two.variances))).reshape(2, -1)
+            chosen.append((start + own[0]) * width + other + own[1])
+    one_shapes, two_shapes = (np.hstack([f.shapes for f in t.families]) for t in (first, second))
+    places = first.places * second.size + second.places
+    return Term(
+        first.axes + second.axes, places, families, (one_shapes, two_shapes, np.concatenate(chosen))
+    )
 
 
 class PairSearch:
@@ -38,19 +47,30 @@ class PairSearch:
         self.n_rows = min(_MOST_CELLS // n_outputs, _MOST_ROWS)
         self.open = np.triu(np.ones((len(self.terms),) * 2, bool), 1)
 
+    @cached_property
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some rows, and every shape there. Single precision is twice as fast, and enough."""
+        rows = np.sort(permutation(len(self.terms[0].places), 0)[: self.n_rows])
+        shapes = (
+            np.hstack([f.shapes for f in term.families], dtype=np.float32)[term.places[rows]]
+            for term in self.terms
+        )
+        return rows, np.hstack(list(shapes))
+
     def _evidence(self, slopes: Floats) -> Floats:
         """Return each pair's highest log likelihood ratio, over its families and the outputs."""
-        rows = np.sort(permutation(len(slopes), 0)[: self.n_rows])
-        families = [(term.places[rows], f) for term in self.terms for f in term.families]
-        shapes = np.hstack([family.shapes[places] for places, family in families])
-        variances = [family.variances for _, family in families]
+        rows, shapes = self._sample
+        squares = np.square(shapes)
+        variances = [f.variances for t in self.terms for f in t.families]
         sizes, priors = np.array(list(map(len, variances))), np.concatenate(variances)
         starts = offsets_of(sizes)[:-1]
         totals = np.add.reduceat(priors, starts)
         freedom, best = totals**2 / np.add.reduceat(priors**2, starts), np.ones((len(sizes),) * 2)
-        for own in slopes[rows].T:
-            pulled = shapes * own[:, None]
-            scores = (pulled.T @ shapes) ** 2 / (np.square(pulled).T @ np.square(shapes) + 1e-300)
+        for own in (slopes[rows] / (np.abs(slopes).max(axis=0) + 1e-300)).T.astype(np.float32):
+            sized = squares * np.abs(own)[:, None]
+            scores = np.square((shapes.T * own) @ shapes, dtype=float) / (
+                sized.T @ sized + np.float64(1e-300)
+            )
             pooled = _by_blocks(np.add, scores * np.outer(priors, priors), starts)
             best = np.maximum(best, pooled / np.outer(totals, totals))
         evidence = np.outer(freedom, freedom) * (best - 1 - np.log(best)) / 2

@@ -28,6 +28,17 @@ def member_sums(
     return sums.total.reshape(n_members, len(codes), len(units))
 
 
+def own_sums(
+    trees: Trees, n_members: int, folds: Codes, codes: Codes, units: tuple[float, ...]
+) -> Floats:
+    """Return (rows, outputs): for each row, the sum of the member that `folds` names."""
+    sums = np.zeros((len(codes), len(units)))
+    for member in range(n_members):
+        own, rows = trees.only(np.arange(member, trees.n_trees, n_members)), folds == member
+        sums[rows] = member_sums(own, 1, codes[rows], units)[0]
+    return sums
+
+
 def mean_over(parts: Floats) -> Floats:
     """The mean along the first axis, added in order so that batches cannot matter."""
     return sum(parts[1:], parts[0]) / len(parts)
@@ -110,8 +121,6 @@ def read_committee(
         assert found.doubt is not None and each.doubt is not None
         apart = each.estimate - np.tile(found.estimate[gapped], (N_STAND_INS, 1))
         found.deviations[:, gapped] = averaged(each.deviations)
-        found.noise[gapped], found.doubt[gapped] = (
-            averaged(each.noise),
-            averaged(apart**2 + each.doubt),
-        )
+        found.noise[gapped] = averaged(each.noise)
+        found.doubt[gapped] = averaged(apart**2 + each.doubt)
     return found

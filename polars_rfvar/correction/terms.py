@@ -28,6 +28,8 @@ class Term:
     axes: tuple[Axis, ...]
     places: Codes  # each row's bin
     families: list[Family]
+    # for a pair: its features' shapes, and which of their products it has
+    factors: tuple[Floats, Floats, Codes] | None = None
 
     @property
     def size(self) -> int:
@@ -52,6 +54,17 @@ class Term:
                 )
                 total += axis.blurs @ by_bin.sum(axis=1)
         return total
+
+    def gram(self, shapes: Floats, masses: Floats) -> Floats:
+        """Each fit's weighted products of the shapes, given its `masses` (fits, bins)."""
+        if self.factors is None:
+            return shapes.T * masses[:, None] @ shapes
+        *factors, chosen = self.factors  # a pair's bins are many, so take an axis at a time
+        first, second = ((f[:, :, None] * f[:, None]).reshape(len(f), -1) for f in factors)
+        products = first.T @ (masses.reshape(-1, len(first), len(second)) @ second)
+        widths = [factor.shape[1] for factor in factors]
+        one, two = np.divmod(chosen, widths[1])
+        return products[:, one[:, None] * widths[0] + one, two[:, None] * widths[1] + two]
 
     def shapes(self) -> Floats | None:
         if not self.families[0].shapes.size:
@@ -131,3 +144,7 @@ def term_of(data: Dataset, halves: list[Floats], feature: int, coarse: bool = Fa
     if data.grid.n_codes[feature]:
         return _of_category(data, feature, codes, coarse)
     return _of_number(data, feature, codes, halves[feature], coarse) if codes.any() else None
+
+
+def terms_of(data: Dataset, halves: list[Floats]) -> list[Term]:
+    return list(filter(None, (term_of(data, halves, j) for j in range(len(halves)))))

@@ -1,7 +1,7 @@
 """Labelled rows as arrays, in an order that does not depend on the frame's."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -53,6 +53,7 @@ class Dataset:
     directions: tuple[
         int, ...
     ] = ()  # for each feature, if any: the way that it may move the output
+    parts: Floats = field(default_factory=lambda: NOTHING)  # (columns, rows): see `Task.centred`
 
     @property
     def n_rows(self) -> int:
@@ -112,4 +113,5 @@ class Dataset:
             weight=self.weight[rows] if len(self.weight) else NOTHING,
             clusters=clusters,
             positions=self.positions[rows],
+            parts=self.parts[:, rows] if self.parts.size else NOTHING,
         )

@@ -33,6 +33,12 @@ def collect(frame: Any, names: Sequence[str], role: str = "feature") -> pl.DataF
     return pl.DataFrame({name: frame.get_column(name) for name in names})
 
 
+def in_any_order(frame: Any, names: Sequence[str]) -> pl.DataFrame:
+    """Like `collect`, but sorted, so that the frame's own order cannot matter."""
+    rows = collect(frame, names)
+    return rows.sort(map(column, rows.columns))
+
+
 def names_of(frame: Any) -> list[str]:
     return frame.columns if isinstance(frame, pl.DataFrame) else schema_of(frame).names()
 

@@ -9,19 +9,19 @@ from polars_rfvar.data.features import as_numbers, kind_of, telling_values, valu
 from polars_rfvar.errors import InputError, InputTypeError
 
 
-def read_numbers(rows: pl.DataFrame, name: str, task: str) -> Floats:
+def read_numbers(rows: pl.DataFrame, name: str, task: str, role: str = "target") -> Floats:
     column = values_of(rows, name)
     if kind_of(column.dtype) != "number":
         fix = "Convert it with .dt.total_days() or the like" if column.dtype.is_temporal() else None
         raise InputTypeError(
-            f"The target {name!r} has dtype {column.dtype}, with values such as "
+            f"The {role} {name!r} has dtype {column.dtype}, with values such as "
             f"{telling_values(column)}, but {task} needs numbers. {fix or 'Cast it'}."
         )
     values = as_numbers(column).astype(np.float64) + 0.0  # adding 0 turns -0.0 into 0.0
     largest = np.abs(values).max()
     if largest > limits.TARGET_SIZE:
         found = "an infinite value" if np.isinf(largest) else f"a value past {limits.TARGET_SIZE}"
-        raise InputError(f"The target {name!r} has {found}. Drop or cap those rows.")
+        raise InputError(f"The {role} {name!r} has {found}. Drop or cap those rows.")
     return values
 
 

@@ -55,3 +55,12 @@ def repeats_training(sketches: Sketches, features: FeatureValues, outcome: Float
         if enough and np.isin(covered, kept).mean() > (1 + chance) / 2:
             return True
     return False
+
+
+def shares_rows(sketches: Sketches, features: FeatureValues, outcome: Floats) -> bool:
+    """Whether more whole rows match than chance explains, however small a part they are."""
+    kept = np.array(sketches[0] if sketches else (), np.uint64)
+    hashes = _views(features, outcome)[0]
+    covered, chance = hashes[hashes <= kept.max(initial=0)], _chance_of_match(kept) + 1 / _KEPT
+    variance = len(covered) * chance * (1 + 2 * len(covered) / max(len(kept), 1))
+    return bool(np.isin(covered, kept).sum() > 1 + chance * len(covered) + 4 * variance**0.5)

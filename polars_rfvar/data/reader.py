@@ -27,7 +27,7 @@ def choose_features(schema: pl.Schema, choice: FeatureChoice, taken: dict[str, s
             names += [name for name in matched if name not in taken]
         elif not isinstance(item, str):
             raise InputTypeError(f"features takes column names and selectors, not {item!r}.")
-        elif taken.get(item) not in (None, "weights", "cluster"):
+        elif taken.get(item) not in (None, "weights", "cluster", "propensity"):
             raise InputError(f"{item!r} is the {taken[item]}, so it cannot be in features too.")
         else:
             names.append(item)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from polars_rfvar import extras
-from polars_rfvar.parallel import Result, Task, Workers
+from polars_rfvar.parallel import SERIAL, Result, Task, Workers
 
 functions = extras.require("pyspark.sql.functions", "spark")
 _BYTES_A_WAVE = 2**28
@@ -19,6 +19,10 @@ class Executors(Workers):
     """Runs of trees and resamples go to executors. The rest stays on the driver's threads."""
 
     session: Any = None
+
+    def meanwhile(self, job: Callable[[], Result]) -> Any:
+        """Spark's job groups, by which users cancel work, belong to the calling thread."""
+        return SERIAL.meanwhile(job)
 
     def spread(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str

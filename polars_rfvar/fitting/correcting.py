@@ -1,5 +1,6 @@
 """Add a correction to a plain model: its committee, one for the noise, and their errors."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,12 +14,11 @@ from polars_rfvar.correction.judging import Judged, fair_estimate, sample_of
 from polars_rfvar.correction.means import fit_means
 from polars_rfvar.correction.reading import mean_over, member_sums
 from polars_rfvar.correction.spans import learn_spans
-from polars_rfvar.correction.terms import Term, term_of
+from polars_rfvar.correction.terms import Term, term_of, terms_of
 from polars_rfvar.correction.trends import fit_smooth
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.grid import FeatureValues, finite_range
 from polars_rfvar.data.outcomes import plain_bounds
-from polars_rfvar.fitting.suspects import warn_of_a_wild_value
 from polars_rfvar.inference.calibration import residual_table
 from polars_rfvar.model.correction import Correction, OutputErrors, Span
 from polars_rfvar.model.model import Model
@@ -66,8 +66,10 @@ def _judge(
     estimate = reference.from_sums(link, fitted.sums)
     if link.has_noise:
         residuals = lesson.y * lesson.scales - estimate
-        trees, noise = fit_noise(lesson, residuals, terms, settings, workers)
-        of_noise, variances = [trees], noise**2 * lesson.mean((residuals / noise) ** 2)
+        precisions = np.divide(*lesson.precisions)[:, None] if len(lesson.precisions) else 1.0
+        even, rows = residuals * precisions**0.5, lesson.evened()
+        trees, noise = fit_noise(rows, even, terms, settings, workers)
+        of_noise, variances = [trees], noise**2 * rows.mean((even / noise) ** 2) / precisions
     else:
         residuals = task.judged_residuals(data, fitted.sums, estimate)
         noise = reference.sensitivity(link, fitted.sums, estimate)[0]
@@ -82,19 +84,18 @@ def _judge(
 def _measures(model: Model, judged: Judged) -> dict[str, float | None]:
     task, sums, lesson = model.task, judged.committee.sums, judged.lesson
     estimate = fair_estimate(model, lesson, sums)
-    return task.measures(lesson.data, estimate, lambda own: own.from_sums(task.link, sums))
+    measures = task.measures(lesson.data, estimate, lambda own: own.from_sums(task.link, sums))
+    return measures | task.findings(lesson.data, estimate)
 
 
-def correct(
-    model: Model, data: Dataset, halves: list[Floats], settings: Settings, workers: Workers
-) -> Model:
-    """Return the corrected model, measured on each row by the member that missed it."""
-    task = model.task.for_correction(data)
+def fit_correction(
+    task: Task, data: Dataset, halves: list[Floats], settings: Settings, workers: Workers
+) -> Callable[[Model], Model]:
+    """Return what corrects a plain model, and measures each row by the member that missed it."""
+    task = task.for_correction(data)
     lesson, units = lesson_of(task, data, settings.seed), task.sum_units
-    if task.link.has_noise:
-        warn_of_a_wild_value(task.columns, data.outcome, lesson.y.T)
     data = lesson.data
-    terms = list(filter(None, (term_of(data, halves, j) for j in range(len(halves)))))
+    terms = terms_of(data, halves)
     coarse = None if settings.max_depth in (0, 1) else partial(term_of, data, halves, coarse=True)
     fitted = fit_estimate(lesson, fit_smooth(lesson, terms, coarse), units, settings, workers)
     task = task.corrected(data, fitted.sums)
@@ -110,6 +111,10 @@ def correct(
         spans=spans,
         outputs=_outputs(task, judged, spans, halves),
     )
-    roles = replace(model.roles, task=task)
-    model = replace(model, roles=roles, correction=correction, committees=committees)
-    return replace(model, report=model.report | {"n_never_oob": 0} | _measures(model, judged))
+
+    def corrected(plain: Model) -> Model:
+        roles = replace(plain.roles, task=task)
+        model = replace(plain, roles=roles, correction=correction, committees=committees)
+        return replace(model, report=model.report | {"n_never_oob": 0} | _measures(model, judged))
+
+    return corrected

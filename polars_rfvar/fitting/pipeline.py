@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from polars_rfvar.arrays import Floats
+from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.correction.centring import fit_centring
 from polars_rfvar.correction.folds import with_copies_as_clusters
 from polars_rfvar.data.dataset import Dataset, count_units
+from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader
-from polars_rfvar.fitting.correcting import correct, distinct_halves
+from polars_rfvar.fitting.correcting import distinct_halves, fit_correction
 from polars_rfvar.fitting.rows import RoleOptions, code_training_rows
-from polars_rfvar.fitting.suspects import warn_of_leaks
+from polars_rfvar.fitting.suspects import warn_of_a_wild_value, warn_of_leaks
 from polars_rfvar.inference.calibration import calibrate
 from polars_rfvar.inference.out_of_bag import out_of_bag_estimates
 from polars_rfvar.inference.resampling import WITH_COPIES
+from polars_rfvar.model.correction import N_CENTRING_MEMBERS
 from polars_rfvar.model.growing import grow, tree_runs
 from polars_rfvar.model.model import Model
+from polars_rfvar.model.profile import Profile
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.settings import MATCHED_SHARE, ForestOptions, Settings, resolve
-from polars_rfvar.model.trees import drop_unused_thresholds
+from polars_rfvar.model.trees import Trees, drop_unused_thresholds
 from polars_rfvar.parallel import Workers
 from polars_rfvar.profiles.learning import learn_profile
 from polars_rfvar.tasks import Target
@@ -45,23 +49,59 @@ def fit_model(
     warn_of_leaks(roles, data)
     counts = {"n_rows": n_rows, "n_missing_target": rows.n_missing}
     columns = FeatureReader(roles.features).read(rows.frame)
-    order = np.searchsorted(rows.positions, data.positions)
-    profile = learn_profile(columns, roles.n_codes, order, with_copies_as_clusters(data).clusters)
-    halves = distinct_halves(columns, roles.n_codes) if settings.bias_correction else []
-    del rows, columns  # a lazy or filtered frame's copy is not needed while the trees grow
-    model = _train(replace(roles, task=task), data, settings, workers)
-    if settings.bias_correction:
-        small = replace(settings, min_samples_leaf=options.min_samples_leaf or 1)
-        model = correct(model, data, halves, small, workers)
+    has_committees = settings.bias_correction or task.nuisances
+    halves = distinct_halves(columns, roles.n_codes) if has_committees else []
+    if settings.bias_correction and task.link.has_noise:
+        warn_of_a_wild_value(roles, data)
+    with workers.meanwhile(partial(_profile, columns, rows.positions, data)) as profiled:
+        del rows, columns  # a lazy or filtered frame's copy is not needed while the trees grow
+        model = _learn(replace(roles, task=task), data, halves, settings, options, workers)
+        profile = profiled()
     has_copies = WITH_COPIES.get() and roles.cluster is None
-    grid = drop_unused_thresholds(model.stages + model.committees, model.grid)
+    grid = drop_unused_thresholds(model.stages + model.committees + model.centring, model.grid)
     report = counts | model.report
     return replace(model, grid=grid, report=report, profile=profile, has_copies=has_copies)
 
 
+def _profile(columns: FeatureValues, positions: Codes, data: Dataset) -> Profile:
+    order, clusters = (
+        np.searchsorted(positions, data.positions),
+        with_copies_as_clusters(data).clusters,
+    )
+    return learn_profile(columns, data.grid.n_codes, order, clusters)
+
+
+def _learn(
+    roles: Roles,
+    data: Dataset,
+    halves: list[Floats],
+    settings: Settings,
+    options: FitOptions,
+    workers: Workers,
+) -> Model:
+    """Centre the outcome, if the task does, and then grow the plain trees and any correction."""
+    task, centring = roles.task, tuple[Trees, ...]()
+    fingerprint, free = data.fingerprint(task.labels), replace(settings, min_samples_leaf=1)
+    if task.nuisances:
+        usual = replace(free, min_samples_split=None, max_depth=None)
+        centring, found = fit_centring(task, data, halves, usual, workers)
+        task = task.with_nuisances(data, found)
+        data = task.centred(data, found)
+    plain = partial(_train, replace(roles, task=task), data, settings, workers)
+    if settings.bias_correction:
+        with workers.meanwhile(plain) as finished:
+            small = replace(free, min_samples_leaf=options.min_samples_leaf or 1)
+            corrected = fit_correction(task, data, halves, small, workers)
+            model = corrected(finished())
+    else:
+        model = plain()
+    n_stages = tuple(trees.n_trees // N_CENTRING_MEMBERS for trees in centring)
+    return replace(model, fingerprint=fingerprint, centring=centring, centring_stages=n_stages)
+
+
 def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) -> Model:
     task, (trees, samples) = roles.task, grow(roles.task, data, settings, workers)
-    header = roles, settings, data.fingerprint(task.labels), data.sketches
+    header = roles, settings, "", data.sketches
     model = Model(*header, (), {}, data.grid, (trees,), samples, data.positions, data.clusters)
     estimate = out_of_bag_estimates(model, data, workers, task.estimand)
     report: dict[str, Any] = {
@@ -69,8 +109,10 @@ def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) ->
         "n_never_oob": int(np.isnan(estimate[:, 0]).sum()),
     }
     predict = partial(out_of_bag_estimates, model, data, workers)
-    unmeasured = dict.fromkeys(task.measure_names())  # a correction measures itself
-    report |= unmeasured if settings.bias_correction else task.measures(data, estimate, predict)
+    if settings.bias_correction:  # a correction measures itself
+        report |= dict.fromkeys(task.measure_names())
+    else:
+        report |= task.measures(data, estimate, predict) | task.findings(data, estimate)
     model = replace(model, report=report | _UNSETTLED)
     if not settings.has_errors:
         return model

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Codes
+from polars_rfvar.correction.centring import read_nuisances
 from polars_rfvar.correction.folds import Lesson, lesson_of
 from polars_rfvar.data import frames, overlap
 from polars_rfvar.data.dataset import Dataset, row_hashes
@@ -123,11 +124,12 @@ def code_training_rows(
 
 
 def code_held_out_rows(
-    model: Model, frame: Any, workers: Workers, weights: str | None = None
+    model: Model, frame: Any, workers: Workers, weights: str | None = None, strict: bool = False
 ) -> tuple[Dataset, bool]:
     """Code rows for a fitted forest, and say whether they seem to be its training rows.
 
-    Weights, by default the forest's, are used if the frame has their column.
+    Weights, by default the forest's, are used if the frame has their column. With `strict`, it is
+    enough that some of the rows are training rows.
     """
     present, task = frames.names_of(frame), model.task
     weights = weights or model.roles.weights
@@ -139,7 +141,9 @@ def code_held_out_rows(
     columns = FeatureReader(roles.features).read(rows.frame)
     data = _dataset(task, rows, model.grid, model.grid.encode_all(columns, workers))
     seen = overlap.repeats_training(model.sketches, columns, data.outcome[0])
-    return _in_order(task, data, row_hashes(data.codes)), seen
+    seen |= strict and overlap.shares_rows(model.sketches, columns, data.outcome[0])
+    data = _in_order(task, data, row_hashes(data.codes))
+    return task.centred(data, read_nuisances(model, data.codes, None, workers)), seen
 
 
 def refuse_repeats(seen: bool) -> None:
@@ -172,6 +176,8 @@ def find_training_rows(
     # The forest keeps only the thresholds that it uses.
     codes = model.grid.encode_all(FeatureReader(roles.features).read(rows.frame), workers)
     in_order = codes[np.searchsorted(rows.positions, data.positions)]
+    if model.centring:
+        data = model.task.centred(data, read_nuisances(model, in_order, data, workers))
     return data, replace(data, grid=model.grid, codes=in_order)
 
 

@@ -48,9 +48,9 @@ def warn_of_leaks(roles: Roles, data: Dataset) -> None:
                 )
 
 
-def warn_of_a_wild_value(names: list[str], outcomes: Floats, scaled: Floats) -> None:
-    """`scaled` are the outcomes (columns, rows) at a size whose squares cannot overflow."""
-    for name, outcome, values in zip(names, outcomes, scaled, strict=True):
+def warn_of_a_wild_value(roles: Roles, data: Dataset) -> None:
+    for name, outcome in zip(checks.as_list(roles.task.target), data.outcome, strict=False):
+        values = outcome / (np.abs(outcome).max() or 1)  # so that squares cannot overflow
         squares = (values - values.mean()) ** 2
         if len(values) >= 50 and squares.max() > 0.9 * squares.sum() and len(np.unique(values)) > 2:
             checks.warn(

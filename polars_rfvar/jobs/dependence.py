@@ -58,6 +58,17 @@ def _choice(feature: Feature, grid: Any) -> int | pl.Series | None:
     return None if grid is None else checks.integer("grid", grid, 2, limits.GRID_POINTS)
 
 
+def _by_feature(grid: Any, names: list[str]) -> Mapping[str, Any]:
+    """Each feature's own count or values. A single list is left out."""
+    if isinstance(grid, Mapping):
+        return {checks.one_of("Each key of grid", name, names): own for name, own in grid.items()}
+    if not _is_listed(grid):
+        return dict.fromkeys(names, grid)
+    if len(names) > 1:
+        raise InputTypeError(f"With two features, grid names each: {{{names[0]!r}: [...]}}.")
+    return {}
+
+
 class Dependence(Means):
     """A version of the rows for each point of the grid."""
 
@@ -80,24 +91,14 @@ class Dependence(Means):
             )
         refuse_clashes(names, self.schema)
         self.inputs = [other for other in self.inputs if other not in names] or names
-        if _is_listed(grid) and len(names) > 1:
-            raise InputTypeError(f"With two features, grid names each: {{{names[0]!r}: [...]}}.")
-        if isinstance(grid, Mapping):
-            for name in grid:
-                checks.one_of("Each key of grid", name, names)
-        # A single list reaches the job as a reference, so that it keeps its type in every engine.
-        own = (
-            grid
-            if isinstance(grid, Mapping)
-            else dict.fromkeys(names, None if _is_listed(grid) else grid)
-        )
+        own = _by_feature(grid, names)
         self.choices = {f.name: _choice(f, own.get(f.name)) for f in self.features}
         listed = {n: c.dtype for n, c in self.choices.items() if isinstance(c, pl.Series)}
         self.schema = dict.fromkeys(names, QUOTED) | listed | self.schema
         self.reference = Reference(
             None, [name for name in names if name not in listed] or self.inputs[:1]
         )
-        if _is_listed(grid):
+        if _is_listed(grid):  # as a reference, it keeps its type in every engine
             self.reference = Reference("grid", [CELLS], CELLS)
 
     def learn(self, reference: pl.DataFrame) -> pl.DataFrame:

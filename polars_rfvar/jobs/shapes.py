@@ -18,7 +18,7 @@ Result = TypeVar("Result", covariant=True)
 Schema = dict[str, Any]
 COMPUTED = "__rf_computed"  # an input: a struct of the options that take expressions, evaluated
 CELLS = "__rf_cells"  # the column of a reference that is a list of values
-QUOTED = pl.Unknown  # in a schema: the dtype of the reference's `quoted` column, or namesake
+QUOTED = pl.Unknown  # in a schema: the dtype of the reference's `quoted` column, or of a namesake
 
 
 class Reference(NamedTuple):

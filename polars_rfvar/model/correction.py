@@ -12,6 +12,7 @@ from msgspec import Meta
 from polars_rfvar.arrays import Codes, Floats
 
 N_STAND_INS = 16
+N_CENTRING_MEMBERS = 5
 N_DOUBTS = 6  # the last layers of a mean: see `correction.doubts`
 Size = Annotated[float, Meta(ge=0, le=1e300)]
 
@@ -50,6 +51,7 @@ class PointErrors:
     to_noise: Size  # plus this times its squared noise,
     out_of_bag: Size  # or this, for a training row scored by the member that missed it
     shared: Annotated[float, Meta(ge=0, le=1)]  # the correlation that all rows' errors have
+    least: Size = 0.0  # no point's squared error is less
 
 
 @dataclass(frozen=True)

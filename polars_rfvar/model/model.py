@@ -11,7 +11,7 @@ from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.errors import InputError
-from polars_rfvar.model.correction import Correction, OutputErrors
+from polars_rfvar.model.correction import N_CENTRING_MEMBERS, Correction, OutputErrors
 from polars_rfvar.model.profile import Profile
 from polars_rfvar.model.roles import Roles
 from polars_rfvar.model.samples import Samples
@@ -44,6 +44,8 @@ class Header:
     report: dict[str, bool | int | float | None]  # the measured part of `summary()`
     correction: Correction | None = field(default=None, kw_only=True)
     profile: Profile | None = field(default=None, kw_only=True)  # None in older files
+    # The stages of each committee that centres the outcome.
+    centring_stages: tuple[Annotated[int, Meta(ge=1)], ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,7 @@ class Model(Header):
     positions: Codes  # where each training row was in its frame
     clusters: Codes | None
     committees: tuple[Trees, ...] = ()  # the correction's: for the estimate, then for its noise
+    centring: tuple[Trees, ...] = ()  # a committee for each of the task's nuisances
     has_copies: bool = False  # whether `resample` repeated its rows; never saved
     cache: dict[Any, Any] = field(default_factory=dict)  # derived arrays; never saved
 
@@ -73,8 +76,9 @@ class Model(Header):
     def numbered(self) -> Iterator[tuple[Trees, Codes, Codes]]:
         """Yield each set of trees, with each tree's stage and its number in that stage."""
         first, n_members = 0, self.correction.n_members if self.correction else 0
-        for index, trees in enumerate(self.stages + self.committees):
-            size = trees.n_trees if index < len(self.stages) else n_members
+        sets = [(trees, trees.n_trees) for trees in self.stages]
+        sets += [(trees, n_members) for trees in self.committees]
+        for trees, size in sets + [(trees, N_CENTRING_MEMBERS) for trees in self.centring]:
             stages, numbers = np.divmod(np.arange(trees.n_trees, dtype=np.int32), size)
             yield trees, first + stages, numbers
             first += trees.n_trees // size

@@ -95,9 +95,29 @@ def calibration(
     )
 
 
+def effect_ranking(result: pl.DataFrame) -> "LayerChart":
+    """The curve of `effect_ranking`, with its band. A ranking that is no use stays at 0."""
+    rows = fields_of(result, term="term", share="share", **BAND)
+    areas = rows.filter(pl.col("share").is_null()).iter_rows()
+    title = ", ".join(
+        f"{safe_text(t).upper()} {e:.3g} [{a:.3g}, {b:.3g}]" for t, _, e, a, b in areas
+    )
+    base = alt.Chart(rows.drop_nulls("share"), width=420).encode(
+        x=alt.X("share:Q", title="Share treated, from the top", axis=alt.Axis(format="%"))
+    )
+    low = alt.Y("low:Q", title="Effect above the average")
+    band = base.mark_area(color=BLUE, opacity=0.2).encode(y=low, y2="high:Q")
+    zero = base.mark_line(color=GREY, strokeDash=[4, 4]).encode(y=alt.datum(0))
+    return (band + zero + base.mark_line(color=BLUE).encode(y="estimate:Q")).properties(title=title)
+
+
 def error_curve(result: pl.DataFrame, measure: str | None = None) -> "Chart":
     """The result of `error_curve`: out-of-bag error by the number of trees."""
-    usual = (n for n in frames.names_of(result) if n.startswith(("rmse", "brier_score", "c_index")))
+    usual = (
+        n
+        for n in frames.names_of(result)
+        if n.startswith(("rmse", "brier_score", "c_index", "r_loss"))
+    )
     measure = measure or next(usual, "rmse")
     chart = alt.Chart(fields_of(result, trees="n_estimators", error=measure), width=420)
     return chart.mark_line(color=BLUE).encode(

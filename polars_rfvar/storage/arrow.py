@@ -12,6 +12,7 @@ from polars_rfvar import limits
 from polars_rfvar.arrays import NamedArrays, Offsets, offsets_of
 from polars_rfvar.data.dataset import count_units
 from polars_rfvar.errors import InputError, StoredForestError
+from polars_rfvar.model.correction import N_CENTRING_MEMBERS
 from polars_rfvar.model.model import Header, Model
 from polars_rfvar.model.samples import Samples, n_planes
 from polars_rfvar.storage.columnar import assemble, flatten, shared_grid
@@ -213,6 +214,7 @@ def _parts(table: pa.Table, header: Header) -> list[pa.Table]:
     n_trees, correction = header.settings.n_estimators, header.correction
     sizes = [n_trees] * (1 + (header.settings.bias_correction and not correction))
     sizes += [correction.n_members * count for count in correction.n_stages] if correction else []
+    sizes += [N_CENTRING_MEMBERS * count for count in header.centring_stages]
     expected = f"it should have {sum(sizes)} different trees in {table.num_rows} rows"
     require(sum(sizes) == table.num_rows, expected)
     return list(map(table.slice, offsets_of(sizes), sizes))
@@ -230,11 +232,12 @@ def _read(table: pa.Table) -> Model:
     samples, n_codes = _read_samples(parts[0], stages[0], header), header.roles.n_codes
     digest = checksum(text, lists, stages, n_leaves, samples.bits)
     require(digest == table["checksum"][0].as_py(), "its checksum does not match")
-    task, n_plain = header.roles.task, 1 if header.correction else len(stages)
+    task, n_own = header.roles.task, len(stages) - len(header.centring_stages)
+    n_plain = 1 if header.correction else n_own
     for index, columns in enumerate(stages):
         _check_splits(columns, n_codes)
         size = SIZE if len(columns["weight"]) else SIZE._replace(bounds=(1, 2**31))
-        of_committee = [SIZE, VALUE._replace(width=len(task.sum_units))]
+        of_committee = [SIZE, VALUE._replace(width=len(task.sum_units) if index < n_own else 1)]
         _check_leaves(
             columns, [size, WEIGHT, *task.statistics] if index < n_plain else of_committee
         )
@@ -250,7 +253,8 @@ def _read(table: pa.Table) -> Model:
         **facts_of(header),
         grid=grid,
         stages=tuple(filter(None, trees[:n_plain])),
-        committees=tuple(filter(None, trees[n_plain:])),
+        committees=tuple(filter(None, trees[n_plain:n_own])),
+        centring=tuple(filter(None, trees[n_own:])),
         samples=samples,
         positions=np.array(stages[0]["row_position"]),
         clusters=np.array(clusters) if len(clusters) else None,

@@ -100,6 +100,8 @@ def read_header(text: str, version: int) -> tuple[Header, list[str]]:
     require(len(header.calibration) in (0, header.roles.task.n_pools), "its pools are not valid")
     whole = header.correction is None or _is_whole(header, header.correction)
     require(whole, "its correction is not valid")
+    n_nuisances = len(header.roles.task.nuisances)
+    require(len(header.centring_stages) == n_nuisances, "its centring is not valid")
     whole = header.profile is None or header.profile.describes(header.roles.features)
     require(whole, "its profile is not valid")
     return header, lists

@@ -1,5 +1,6 @@
 """The tasks, one to a file, and the options that choose among them and among their outputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -11,6 +12,7 @@ from polars_rfvar import checks
 from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.options import Options, Takes, option
 from polars_rfvar.tasks.classes import Classes
+from polars_rfvar.tasks.effects.task import Effects
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.regression import Regression
 from polars_rfvar.tasks.several import SeveralTargets
@@ -19,12 +21,19 @@ from polars_rfvar.tasks.task import Asked, Task
 
 # By the names that stored forests know them by. The first that accepts a fit takes it.
 TASKS: dict[str, type[Task]] = {
+    "effects": Effects,
     "several": SeveralTargets,
     "survival": Survival,
     "classes": Classes,
     "regression": Regression,
 }
 Target = str | Sequence[str]
+
+
+def _name_or_number(name: str, value: Any) -> str | float:
+    if not (isinstance(value, str) or (checks.is_number(value) and math.isfinite(value))):
+        raise InputTypeError(f"{name} must be a number or a column's name, not {value!r}.")
+    return value if isinstance(value, str) else float(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +55,26 @@ class TaskOptions(Options):
     horizon: float | timedelta | None = option(
         None, "The end of the restricted mean. By default, the last event time."
     )
+    treatment: str | None = option(
+        None,
+        "A Boolean or numeric column. The forest then estimates its effect on the target.",
+        Takes.COLUMNS,
+    )
+    propensity: str | float | None = option(
+        None,
+        "The known chance of treatment, as in an experiment, or a dose's known mean: a number or a "
+        "column. By default it is learnt.",
+        Takes.COLUMNS,
+        check=_name_or_number,
+    )
 
     def outcome_roles(self, target: Target) -> list[tuple[str, str]]:
         """Each column of the outcome, with its role."""
         given = self.given(TaskOptions)
         named = [(name, role) for role, name in self.taking(Takes.COLUMNS) if role in given]
+        named = [
+            (name, role) for name, role in named if role != "propensity" or isinstance(name, str)
+        ]
         targets = checks.as_list(target)
         if not targets or not all(isinstance(name, str) for name in targets):
             raise InputTypeError(

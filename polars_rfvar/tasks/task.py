@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_rfvar.arrays import Codes, Floats, NamedArrays
+from polars_rfvar.arrays import NOTHING, Codes, Floats, NamedArrays
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.errors import InputError
 from polars_rfvar.kernels.leaves.losses import squared_losses
@@ -78,6 +78,34 @@ class Task(ABC):
     @abstractmethod
     def settled(self, data: Dataset, hashes: NDArray[np.uint64]) -> tuple[Self, Floats]:
         """Return the task completed from its training rows, and their outcome in its terms."""
+
+    # Centring, for a task that first takes something out of its outcome
+
+    @property
+    def nuisances(self) -> list[Link]:
+        """The scale of each thing that must be estimated for that."""
+        return []
+
+    def to_centre(self, data: Dataset) -> list[Floats]:
+        """The columns whose means are the first nuisances."""
+        raise NotImplementedError
+
+    def scatter(self, data: Dataset, found: list[Floats]) -> Floats:
+        """If there is one more: the residuals whose size it is, given those means."""
+        raise NotImplementedError
+
+    def with_nuisances(self, data: Dataset, found: list[Floats]) -> Self:
+        """Return the task once the training rows have all their estimates."""
+        return self
+
+    def centred(self, data: Dataset, found: list[Floats]) -> Dataset:
+        """Return the rows to grow on. They may keep what their outcome was made of as `parts`."""
+        return data
+
+    def precisions(self, data: Dataset) -> Floats:
+        """The part of each row's weight that is there because its outcome is less noisy, and
+        that part's expected value given the features: (2, rows), if there is any."""
+        return NOTHING
 
     # Growing
 
@@ -207,6 +235,10 @@ class Task(ABC):
     def measure(self, data: Dataset, estimate: Floats, predict: Predict | None) -> list[float]:
         """Score the rows whose estimate is not NaN. `predict` gives any other estimand."""
 
+    def findings(self, data: Dataset, estimate: Floats) -> dict[str, float | None]:
+        """Anything else for `summary()`, from the training rows' out-of-bag estimates."""
+        return {}
+
     @abstractmethod
     def loss(self, data: Dataset, estimate: Floats) -> float:
         """What importance is a rise in, over `loss_unit`. Rows with no estimate are NaN."""
@@ -231,7 +263,7 @@ class Task(ABC):
 
     def require(self, what: str, fix: str = "Drop it.") -> None:
         if what not in self.offers:
-            titles = [task.title for task in Task.__subclasses__() if what in task.offers]
+            titles = [task.title for task in _below(Task) if what in task.offers]
             raise InputError(f"{what} is for {' or '.join(titles)}, not {self.name}. {fix}")
 
     def measures(
@@ -246,7 +278,11 @@ class Task(ABC):
         return {n: float(v) if np.isfinite(v) else None for n, v in zip(names, values, strict=True)}
 
 
-def weighted_mean(values: Floats, weights: Floats) -> float:
+def _below(task: Any) -> list[type[Task]]:
+    return [own for child in task.__subclasses__() for own in (child, *_below(child))]
+
+
+def weighted_mean(values: np.ndarray, weights: Floats) -> float:
     return (values * weights).sum() / weights.sum()
 
 

@@ -10,8 +10,6 @@ import polars as pl
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.constants import few_units
-from polars_rfvar.correction.judging import fair_estimate
-from polars_rfvar.correction.reading import member_sums
 from polars_rfvar.data import frames
 from polars_rfvar.data.dataset import count_units
 from polars_rfvar.data.frames import AnyFrame
@@ -20,13 +18,12 @@ from polars_rfvar.errors import InputError, TooFewRowsError
 from polars_rfvar.fitting.rows import (
     code_held_out_rows,
     find_training_rows,
-    lesson_again,
     refuse_repeats,
-    require_training_rows,
 )
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference import resampling
 from polars_rfvar.inference.intervals import FOUR_COLUMNS, normal_interval
+from polars_rfvar.jobs.estimates import out_of_bag_estimate
 from polars_rfvar.jobs.scoring import scoring_of
 from polars_rfvar.jobs.shapes import TableJob, floats
 from polars_rfvar.model.settings import SEEDS
@@ -60,9 +57,11 @@ class _Contestant:
     ) -> None:
         model = model_of(forest)
         self.forest, self.model, self.frame, self.workers = forest, model, frame, workers
-        self.out_of_bag = oob or (oob is None and bool(find_training_rows(model, frame, workers)))
-        data, seen = code_held_out_rows(model, frame, workers, weights)
+        self.training = None if oob is False else find_training_rows(model, frame, workers)
+        self.out_of_bag = bool(oob or self.training)
+        data, seen = code_held_out_rows(model, frame, workers, weights, strict=True)
         refuse_repeats(seen and oob is None and not self.out_of_bag)
+        data = self.training[0] if self.training and model.centring else data
         self.data, self._known = data.without_features(), dict[str, Floats]()
 
     def predict(self, estimand: Estimand) -> Floats:
@@ -75,16 +74,15 @@ class _Contestant:
     @cached_property
     def estimate(self) -> Floats:
         """What `summary()` or `evaluate` measures."""
-        model, task = self.model, self.model.task
-        estimate = self.predict(task.estimand)
-        if model.correction is None:
+        model, estimate = self.model, self.predict(self.model.task.estimand)
+        estimate = model.within_bounds(estimate) if model.correction else estimate
+        if self.training is None:
             return estimate
-        if not (self.out_of_bag and task.compares_rows):
-            return model.within_bounds(estimate)
-        lesson = lesson_again(model, *require_training_rows(model, self.frame, "oob", self.workers))
-        sums = member_sums(model.committees[0], lesson.n_members, lesson.data.codes, task.sum_units)
         by_position = np.full((self.frame.height, estimate.shape[1]), np.nan)
-        by_position[lesson.data.positions] = fair_estimate(model, lesson, lesson.judged(sums))
+        by_position[self.data.positions] = estimate  # for the rows that training left out
+        by_position[self.training[0].positions] = out_of_bag_estimate(
+            model, *self.training, self.workers
+        )
         return by_position[self.data.positions]
 
     def with_errors(self) -> tuple[Floats, Floats]:
@@ -102,10 +100,8 @@ class _Contestant:
         """Return what measures some of the frame's rows, each counted so many times."""
         kept = np.isin(self.data.positions, positions)
         data, estimate = self.data.take(kept), self.estimate[kept]
-        places, task = (
-            np.searchsorted(positions, data.positions),
-            self.model.task.measured_like(other),
-        )
+        places = np.searchsorted(positions, data.positions)
+        task = self.model.task.measured_like(other)
 
         def measure(counts: Floats) -> Floats:
             weighted = replace(data, weight=data.row_weights * counts[places])
@@ -163,10 +159,11 @@ def compare(call: Compare, workers: Workers) -> TableJob[pl.DataFrame]:
         )
         checks.require_columns(checks.as_list(call.cluster), present, "cluster")
         checks.require_columns(first.task.columns, present, "target")
-        frame = frames.collect(given, sorted(name for name in inputs if name in present))
-        frame = frame.sort(map(frames.column, frame.columns))  # so that their order cannot matter
+        frame = frames.in_any_order(given, sorted(name for name in inputs if name in present))
         with checks.gathered() as notes:
             both = [_Contestant(own, frame, weights, call.oob, workers) for own in forests]
+            if first.centring:  # or each would be judged against an outcome of its own
+                both[1].data = both[0].data
             widening = 1 + _FROM_TRAINING * _share_of_noise(both)
             scored = [own.data.positions[~np.isnan(own.estimate[:, 0])] for own in both]
         for note in {note.message: note for note in notes}.values():

@@ -101,10 +101,8 @@ def partial_dependence(call: PartialDependence, workers: Workers) -> TotalJob:
 
     The default grid ends with null, if the column has missing values.
     """
-    errors, names = (
-        call.errors(model_of(call.forest), workers, "means"),
-        checks.as_list(call.feature),
-    )
+    errors = call.errors(model_of(call.forest), workers, "means")
+    names = checks.as_list(call.feature)
     return Dependence(*errors, call.by, call.weights, names, call.grid)
 
 

@@ -7,17 +7,15 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar import checks
-from polars_rfvar.arrays import Floats
 from polars_rfvar.attribution.measures import out_of_bag
-from polars_rfvar.correction.reading import read_committee
 from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.fitting.rows import code_held_out_rows, require_training_rows
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.out_of_bag import require_out_of_bag
+from polars_rfvar.jobs.estimates import held_out_estimate
 from polars_rfvar.jobs.shapes import TableJob, floats
-from polars_rfvar.model.reading import mean_of, new_sums, read_forest, row_blocks
+from polars_rfvar.model.reading import mean_of, new_sums
 from polars_rfvar.parallel import Workers, ranges
-from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.verbs.arguments import Threaded
 from polars_rfvar.verbs.declare import verb
 
@@ -40,18 +38,8 @@ def evaluate(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
                 "These are training rows, so the error is too low. summary() has an honest one."
             )
 
-        def predict(estimand: Estimand) -> Floats:
-            blocks = row_blocks(
-                data.n_rows, model.settings.n_estimators, workers, split_small=False
-            )
-            read = partial(
-                read_committee if model.correction else read_forest, model, estimand=estimand
-            )
-            parts = workers.map(lambda rows: read(codes=data.codes[rows]).estimate, blocks)
-            return np.concatenate(list(parts))
-
+        predict = partial(held_out_estimate, model, data, workers=workers)
         estimate = predict(model.task.estimand)
-        estimate = model.within_bounds(estimate) if model.correction else estimate
         n_scored = int((~np.isnan(estimate[:, 0])).sum())
         return pl.DataFrame(
             [{"n_rows": n_scored} | model.task.measures(data, estimate, predict)], schema

@@ -62,8 +62,9 @@ def _unpacked(job: Job, reference: str) -> Iterator[str]:
         cell = f"__rf_packed.texts[{count - n_numbers}]"
         if dtype == pl.Float64:
             cell = f"__rf_packed.numbers[{n_numbers}]"
-        elif dtype is QUOTED and job.reference:
-            like = f"SELECT {quoted(job.reference.quoted or name)} FROM query_table({reference})"
+        elif dtype is QUOTED:
+            column = job.reference and job.reference.quoted
+            like = f"SELECT {quoted(column or name)} FROM query_table({reference})"
             cell = f"cast_to_type({cell}, ({like} LIMIT 0))"
         else:
             cell += f"{'::JSON' * dtype.is_nested()}::{sql_type(dtype)}"

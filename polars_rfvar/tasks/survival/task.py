@@ -103,10 +103,8 @@ class Survival(Task):
         return replace(self, horizon=min(self.horizon, other.horizon))
 
     def read(self, rows: pl.DataFrame) -> Floats:
-        exits, column = (
-            histories.read_times(rows, self.target, self.in_days),
-            values_of(rows, self.event),
-        )
+        exits = histories.read_times(rows, self.target, self.in_days)
+        column = values_of(rows, self.event)
         causes = histories.read_causes(self.event, column, self.censored, self.causes)
         if self.entry is None:
             return np.stack([exits, causes])
@@ -269,10 +267,8 @@ class Survival(Task):
         if chosen.keys() == {"cause"}:
             return replace(self.estimand, shown=(Shown("", state),))
         asked = histories.as_times(chosen.get("times", [chosen.get("time")]), self.in_days)
-        times, suffixes = (
-            sorted(asked),
-            (f"_{checks.number_text(t)}" * ("times" in chosen) for t in asked),
-        )
+        times = sorted(asked)
+        suffixes = (f"_{checks.number_text(t)}" * ("times" in chosen) for t in asked)
         shown = [Shown(s, times.index(t), state > 0) for s, t in zip(suffixes, asked, strict=True)]
         return self.curve(times, state, shown)
 
@@ -332,10 +328,8 @@ class Survival(Task):
         return 1 - measures.mean_over_causes(scores)[0]
 
     def tree_rises(self, leaves: Leaves, data: Dataset) -> TreeRises:
-        judge, areas = (
-            measures.Concordance(History.of(data)),
-            leaves["value"].reshape(-1, self._n_states),
-        )
+        judge = measures.Concordance(History.of(data))
+        areas = leaves["value"].reshape(-1, self._n_states)
 
         def fall(versions: Codes, first: int, stop: int) -> Floats:
             scores = []

@@ -1,0 +1,1 @@
+"""Treatment effects: the task, and the doubly robust scores and what is made of them."""
