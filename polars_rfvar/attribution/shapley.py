@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.kernels.compiler.lanes import aligned
+from polars_rfvar.kernels.compiler.lanes import LANES
 from polars_rfvar.kernels.leaves.shapley import (
     Rule,
     Shape,
@@ -32,12 +32,6 @@ def _gauss(n_points: int) -> Floats:
 @cache
 def _rules(most: int) -> Rule:
     return Rule(most, *np.hstack([_gauss(n_points) for n_points in range(1, most + 1)]))
-
-
-def _padded(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    block = aligned(size := int(np.prod(shape)), dtype)
-    block[:] = 0
-    return block[:size].reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -73,12 +67,14 @@ class Game:
         shape = self._shape._replace(depths=depths, n_used=n_used)
         paths = self.trees.paths(run, codes)
         trail = new_trail(self.n_features, depths.max(), rules.most)
-        columns = _padded(codes.T.shape, np.int32)
-        columns[:] = codes.T
-        out = _padded((values.shape[1], n_layers, *columns.shape), np.float64)
+        columns, sizes = (
+            np.pad(codes.T.ravel(), (0, LANES)),
+            (n_layers, self.n_features, len(codes)),
+        )
+        out = np.zeros((values.shape[1], n_layers * codes.size + LANES))
         for own, part in zip(np.ascontiguousarray(values.T), out, strict=True):
-            add_contributions(paths, shape, own, columns, rules, trail, part)
-        return out.transpose(1, 3, 2, 0)
+            add_contributions(paths, shape, own, columns, rules, trail, sizes, part)
+        return out[:, :-LANES].reshape(len(out), *sizes).transpose(1, 3, 2, 0)
 
 
 def carried(

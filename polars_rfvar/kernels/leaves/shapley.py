@@ -203,15 +203,16 @@ def add_contributions(
     codes: NDArray[np.int32],
     rules: Rule,
     scratch: Trail,
+    sizes: tuple[int, int, int],
     out: Floats,
 ) -> None:
-    """Add each tree's Shapley values to `out` (layers, features, rows), by turns.
+    """Add each tree's Shapley values to `out`, of `sizes` (layers, features, rows), by turns.
 
     `values` begins at the first tree's first leaf, and `codes` is (features, rows). Both `codes`
-    and `out` need room for a vector past their ends.
+    and `out` are flat, with room for one more vector.
     """
     paths, shape, rule, trail = raw(trees), raw(measured), raw(rules), raw(scratch)
-    (n_layers, n_features, n_rows), table = out.shape, advance(raw(values), -paths.leaf_starts[0])
+    (n_layers, n_features, n_rows), table = sizes, advance(raw(values), -paths.leaf_starts[0])
     for tree in range(len(trees.roots)):
         n = min((min(shape.depths[tree], shape.n_used[tree]) + 1) // 2, rule.most)
         start, layer = n * (n - 1) // 2, advance(raw(out), tree % n_layers * n_features * n_rows)
