@@ -20,3 +20,8 @@ def offsets_of(sizes: NDArray[np.integer] | list[int]) -> Offsets:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
+
+
+def by_blocks(reduction: np.ufunc, matrix: Floats, starts: np.ndarray) -> Floats:
+    """Reduce each block of a square matrix, whose rows and columns are cut at `starts`."""
+    return reduction.reduceat(reduction.reduceat(matrix, starts), starts, axis=1)

@@ -15,7 +15,7 @@ import numpy as np
 from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.attribution.terms import Terms
 from polars_rfvar.correction.folds import Lesson
-from polars_rfvar.correction.reading import mean_over, member_sums, read_committee
+from polars_rfvar.correction.reading import mean_over, member_sums, own_sums, read_committee
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.inference import resampling
 from polars_rfvar.kernels.growing.draws import permutation
@@ -132,19 +132,19 @@ class _Block:
 
 
 def _by_member(
-    model: Model, lesson: Lesson, turn: int, donors: np.ndarray, features: list[int] | None
+    model: Model, lesson: Lesson, turn: int, donors: np.ndarray, features: list[int]
 ) -> Floats:
-    """Return (rows, donors, outputs): the total of the trees that use some features, or of all,
-    in the member that comes `turn` after the one that missed each row."""
+    """Return (rows, donors, outputs): the total of the trees that use some features, in the
+    member that comes `turn` after the one that missed each row."""
     trees, codes, units = model.committees[0], lesson.data.codes, model.task.sum_units
-    users = np.arange(trees.n_trees) if features is None else _users(model, features)
+    users = _users(model, features)
     found = np.zeros((*donors.shape, len(units)))
     for member in np.unique(users % lesson.n_members):
         own = trees.only(users[users % lesson.n_members == member])
         missed = np.flatnonzero((lesson.folds + turn) % lesson.n_members == member)
         for block in ranges(len(missed), _CODES_A_PASS // (donors.shape[1] * codes.shape[1])):
             rows = missed[block]
-            versions = _shuffled(codes, rows, donors[rows], features or [])
+            versions = _shuffled(codes, rows, donors[rows], features)
             found[rows] = member_sums(own, 1, versions, units).reshape(len(rows), -1, len(units))
     return found
 
@@ -155,7 +155,8 @@ def out_of_bag_rises(
     """Return each term's rise, and those (resamples, terms) of the plan's refits, if any."""
     own = np.arange(lesson.data.n_rows)[:, None]
     donors = np.hstack([own, _donors(model, len(own), 2)])
-    sums, found = _by_member(model, lesson, 0, own, None)[:, 0], []
+    trees, units, found = model.committees[0], model.task.sum_units, []
+    sums = own_sums(trees, lesson.n_members, lesson.folds, lesson.data.codes, units)
 
     def changes(turn: int, run: slice, n_shuffles: int = _MOST_SHUFFLES) -> Floats:
         read = partial(_by_member, model, lesson, turn, donors[:, : 1 + n_shuffles])

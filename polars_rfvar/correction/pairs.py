@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from polars_rfvar.arrays import Floats, offsets_of
+from polars_rfvar.arrays import Floats, by_blocks, offsets_of
 from polars_rfvar.correction.terms import PAIR, Family, Term
 from polars_rfvar.kernels.growing.draws import permutation
 
@@ -71,12 +71,12 @@ class PairSearch:
             scores = np.square((shapes.T * own) @ shapes, dtype=float) / (
                 sized.T @ sized + np.float64(1e-300)
             )
-            pooled = _by_blocks(np.add, scores * np.outer(priors, priors), starts)
+            pooled = by_blocks(np.add, scores * np.outer(priors, priors), starts)
             best = np.maximum(best, pooled / np.outer(totals, totals))
         evidence = np.outer(freedom, freedom) * (best - 1 - np.log(best)) / 2
         evidence[np.outer(sizes, sizes) > _MOST_IN_A_FAMILY] = 0
         firsts = offsets_of([len(term.families) for term in self.terms])[:-1]
-        return _by_blocks(np.maximum, evidence, firsts)
+        return by_blocks(np.maximum, evidence, firsts)
 
     def find(self, slopes: Floats) -> list[Term]:
         """Return the new pairs that chance could not explain, given each row's slopes."""
@@ -88,7 +88,3 @@ class PairSearch:
         self.open.flat[best] = False
         pairs = zip(*np.divmod(best, len(self.terms)), strict=True)
         return [_joined(self.terms[first], self.terms[second]) for first, second in pairs]
-
-
-def _by_blocks(reduction: np.ufunc, matrix: Floats, starts: np.ndarray) -> Floats:
-    return reduction.reduceat(reduction.reduceat(matrix, starts), starts, axis=1)

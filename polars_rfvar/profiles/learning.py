@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Floats, offsets_of
+from polars_rfvar.arrays import Codes, Floats, by_blocks, offsets_of
 from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.kernels.growing.draws import permutation
 from polars_rfvar.model.profile import NUMBER_CELLS, Margin, Profile, Table
@@ -65,7 +65,7 @@ def _tables(
     sizes = counts.diagonal()
     expected = np.outer(sizes, sizes) / len(chosen)
     terms = 2 * counts * np.log(np.maximum(counts, 1) / np.maximum(expected, 1e-9))
-    deviance = np.add.reduceat(np.add.reduceat(terms, firsts), firsts, axis=1)
+    deviance = by_blocks(np.add, terms, firsts)
     n_filled = np.add.reduceat(sizes > 0, firsts)
     freedom = np.outer(n_filled - 1, n_filled - 1)
     excess = (deviance - _THIN_CELLS * freedom - _SIGMAS * (np.sqrt(2 * freedom) + 1)).round(6)
@@ -103,8 +103,10 @@ def _sample_of(rows: np.ndarray, n_features: int) -> np.ndarray:
     return rows[np.arange(size) * len(rows) // size]
 
 
-def _learn(numbers: FeatureValues, n_codes: Codes, order: np.ndarray) -> tuple[Profile, Floats]:
-    """Return a profile, and the scores of some of its rows, each left out of it."""
+def _learn(
+    numbers: FeatureValues, n_codes: Codes, order: np.ndarray
+) -> tuple[Profile, list[Column]]:
+    """Return a profile, and those of its rows that may set its scale."""
     size = len(sample := _sample_of(order, len(numbers)))
     found, columns = [], []
     for values, count in zip(numbers, n_codes.tolist(), strict=True):
@@ -115,8 +117,9 @@ def _learn(numbers: FeatureValues, n_codes: Codes, order: np.ndarray) -> tuple[P
     margins, is_wide = tuple(found), len(found) * _ROWS_A_CHOICE > size >= 2 * _ROWS_A_RELATED
     choosing, scored = (slice(0, None, 2), slice(1, None, 2)) if is_wide else (slice(None),) * 2
     parts = _tables(margins, columns, choosing), *_relations(margins, columns, choosing)
-    profile = Profile(margins, *parts, size)
-    return profile, feature_scores(profile, columns, own=True).max(axis=0)[scored]
+    return Profile(margins, *parts, size), [
+        Column(c.cells[scored], c.halves[scored]) for c in columns
+    ]
 
 
 def _scores_by_cluster(
@@ -137,8 +140,10 @@ def learn_profile(
     numbers: FeatureValues, n_codes: Codes, order: np.ndarray, clusters: Codes | None
 ) -> Profile:
     """`order` lists the rows in a way that does not depend on the frame's, as `clusters` does."""
-    profile, scores = _learn(numbers, n_codes, order)
+    profile, columns = _learn(numbers, n_codes, order)
     if clusters is not None and clusters.any():
         scores = _scores_by_cluster(numbers, n_codes, order, clusters)
+    else:
+        scores = feature_scores(profile, columns, own=True).max(axis=0)
     quantiles = np.quantile(scores, np.linspace(0, 1, _MOST_SCORES), method="weibull")
     return replace(profile, scores=_rounded(quantiles))
