@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -24,6 +24,7 @@ class _ThreadState(threading.local):
 
 
 _this_thread = _ThreadState()
+_limiting_blas = threading.Lock()
 
 
 def _heeding(abandoned: threading.Event, function: Callable[..., Result], *tasks: Any) -> Result:
@@ -45,33 +46,23 @@ if hasattr(os, "register_at_fork"):  # a pool's threads do not survive a fork
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-class _OneBlasThread:
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Between its calls, BLAS's idle threads spin on the cores that ours need.
 
-    The limit is the whole process's, so the last fit to end lifts it.
+    The limit is the whole process's, and only the thread that set it can lift it. So of fits that
+    overlap, one does both.
     """
-
-    def __init__(self) -> None:
-        self._lock, self._n_users, self._limit = threading.Lock(), 0, ExitStack()
-
-    @cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._n_users:
-                self._limit.enter_context(self._libraries.limit(limits=1))
-            self._n_users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._n_users -= 1
-            if not self._n_users:
-                self._limit.close()
-
-
-ONE_BLAS_THREAD = _OneBlasThread()
+    with ExitStack() as stack:
+        if _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 def _cores() -> int:

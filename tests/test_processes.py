@@ -47,7 +47,7 @@ def test_one_forest_serves_many_threads(train, new):
 def test_fits_on_many_threads_leave_blas_as_it_was(train):
     before = threadpool_info()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda rows: train[:rows].rf.fit("y", n_estimators=2), [400, 20, 200, 50]))
+        list(pool.map(lambda rows: train[:rows].rf.fit("y", n_estimators=2), [20, 400, 200, 50]))
     assert threadpool_info() == before
 
 

@@ -18,7 +18,7 @@ from polars_rfvar.forest.public import Forest, GroupedForests
 from polars_rfvar.jobs.grouped import EachGroup
 from polars_rfvar.jobs.shapes import TableJob
 from polars_rfvar.options import Takes, about, option
-from polars_rfvar.parallel import ONE_BLAS_THREAD, Workers
+from polars_rfvar.parallel import Workers, one_blas_thread
 from polars_rfvar.tasks import Target
 from polars_rfvar.verbs.arguments import Threaded
 from polars_rfvar.verbs.declare import verb
@@ -30,7 +30,7 @@ def fitting(
     options: FitOptions, target: Target, features: FeatureChoice, workers: Workers
 ) -> TableJob[Forest]:
     def run(frame: AnyFrame) -> Forest:
-        with ONE_BLAS_THREAD:
+        with one_blas_thread():
             return Forest(fit_model(frame, target, features, options, workers))
 
     named = [name for _, given in options.taking(Takes.COLUMNS) for name in checks.as_list(given)]
