@@ -61,8 +61,8 @@ __all__ = [
 
 
 def register(
-    con: "DuckDBPyConnection", forests: Mapping[str, Forest] | None = None
-) -> Mapping[str, Forest]:
+    con: "DuckDBPyConnection", forests: Mapping[str, Forest | GroupedForests] | None = None
+) -> Mapping[str, Forest | GroupedForests]:
     """Add the `rf_*` functions to a DuckDB database, and these forests under their names.
 
     It may be called again, to add or replace forests. It returns a live view of the database's

@@ -2,7 +2,8 @@
 
 from polars_rfvar.errors import LimitError
 
-ROWS = 50_000_000
+ROWS = 50_000_000  # held at once
+DEALT_ROWS = 2_000_000_000  # on one machine, where positions have 32 bits
 FEATURES = 50_000
 TRAINING_CELLS = 2_000_000_000
 LEVELS = 5_000_000
@@ -27,7 +28,7 @@ RESAMPLES = 100_000
 SQL_REPLACED_FORESTS = 4
 STORED_ITEMS = 1_500_000_000  # in one column of a forest, whose offsets have 32 bits
 SQL_HELD_BYTES = 2**29
-SPARK_TRAINING_CELLS = 100_000_000
+SPARK_COLLECTED_CELLS = 100_000_000
 
 
 def check(size: float, limit: float, what: str, fix: str) -> None:

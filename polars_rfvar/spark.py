@@ -10,7 +10,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import polars as pl
 
 import polars_rfvar as rfv
-from polars_rfvar.engines.spark import DataFrame, run
+from polars_rfvar.engines.spark import run
+from polars_rfvar.engines.spark.values import DataFrame
 from polars_rfvar.jobs.registry import VERBS
 
 P = ParamSpec("P")
@@ -32,6 +33,7 @@ def _on_spark(
 
 
 fit = _on_spark(rfv.fit, rfv.Forest)
+fit_by = _on_spark(rfv.fit_by, rfv.GroupedForests)
 predict = _on_spark(rfv.predict, DataFrame)
 predict_se = _on_spark(rfv.predict_se, DataFrame)
 predict_interval = _on_spark(rfv.predict_interval, DataFrame)

@@ -3,16 +3,19 @@
 CREATE MACRO _rf_call(verb, model, tbl, options) AS TABLE
 WITH __rf_no_rows AS (SELECT 1 AS __rf_none LIMIT 0),
 __rf_input AS NOT MATERIALIZED (
-    SELECT *, 1 AS __rf_one FROM query_table(_rf_source(coalesce(tbl, '__rf_no_rows')))
+    SELECT *, 1 AS __rf_one FROM query('FROM ' || _rf_source(coalesce(tbl, '__rf_no_rows')))
 )
 FROM query(_rf_query(verb, model, options));
 
 CREATE MACRO rf_models() AS TABLE FROM _rf_call('models', '', NULL, '{}');
 
+CREATE MACRO rf_drop(model) AS TABLE FROM _rf_call('drop', model, NULL, '{}');
+
 CREATE MACRO rf_summary(model) AS TABLE FROM _rf_call('summary', model, NULL, '{}');
 
 CREATE MACRO rf_predict_class(model, features, unseen := NULL) AS
-_rf_predict_class(model, to_json({'unseen': unseen}), epoch_us(now()), features).predicted_class;
+_rf_predict_class(model, to_json({'unseen': unseen}), epoch_us(now()), _rf_sent(features))
+    .predicted_class;
 
 CREATE MACRO rf_nodes(model) AS TABLE
 SELECT COLUMNS(lambda __rf_name: _rf_in_nodes(model, __rf_name))

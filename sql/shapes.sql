@@ -5,40 +5,48 @@
 -- row of the result. Only the columns that a job reads cross into Python, and the functions are
 -- volatile so that DuckDB calls them once a row, whatever the outer query does.
 
+-- Booleans cross as numbers of a rare type, which values.py turns back. DuckDB 1.4 garbles those in
+-- a struct under arrow_lossless_conversion.
+CREATE MACRO _rf_sent(cells) AS replace_type(cells, NULL::BOOLEAN, NULL::DECIMAL(37, 36));
+
 -- Shows a job the rows that it must see first, and gives a token for what it learnt.
 CREATE MACRO _rf_learnt(verb, model, options, source) AS TABLE
-SELECT _rf_learn(verb, model, options, list(struct_pack(
-    *COLUMNS(lambda __rf_name: _rf_refers(verb, model, options, __rf_name)))))
-FROM (SELECT *, 1 AS __rf_one FROM query_table(source));
+SELECT _rf_learn(verb, model, options, list(_rf_sent(struct_pack(
+    *COLUMNS(lambda __rf_name: _rf_refers(verb, model, options, __rf_name))))))
+FROM (SELECT *, 1 AS __rf_one FROM query('FROM ' || source));
 
 -- Row by row.
 CREATE MACRO _rf_row_by_row(verb, model, options, source, token) AS TABLE
-SELECT * EXCLUDE (__rf_one, __rf_computed), _rf_score(verb, model, options, token,
-    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))) AS __rf_packed
+SELECT * EXCLUDE (__rf_one, __rf_computed), _rf_score(verb, model, options, token, _rf_sent(
+    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf_packed
 FROM query_table(source);
 
 -- Row by row, where a row gives any number of rows.
 CREATE MACRO _rf_lists(verb, model, options, source, token) AS TABLE
-SELECT *, unnest(_rf_list(verb, model, options, token,
-    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf_packed
+SELECT *, unnest(_rf_list(verb, model, options, token, _rf_sent(
+    struct_pack(*COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))))) AS __rf_packed
 FROM query_table(source);
 
 -- Row by row, but with all the rows at once.
 CREATE MACRO _rf_all_rows(verb, model, options, source, token) AS TABLE
 SELECT unnest(__rf_row), __rf_packed FROM (
     SELECT unnest(list(struct_pack(*COLUMNS(* EXCLUDE (__rf_one, __rf_computed))))) AS __rf_row,
-        unnest(_rf_run(verb, model, options, token, list(struct_pack(
-            *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name)))))) AS __rf_packed
+        unnest(_rf_run(verb, model, options, token, list(_rf_sent(struct_pack(
+            *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))))) AS __rf_packed
     FROM query_table(source));
 
--- The whole table. Its rows travel as one list inside the caller's own query, which therefore sees
--- temporary tables, CTEs and uncommitted rows.
+-- The whole table. Python holds each chunk, on disk if they are many, and then runs the job. That
+-- is inside the caller's own query, which sees temporary tables, CTEs and uncommitted rows.
 CREATE MACRO _rf_whole_table(verb, model, options, source, token) AS TABLE
+WITH __rf_spool AS MATERIALIZED (SELECT uuid()::VARCHAR),
 -- Materialised, so that the call happens even if the outer query uses none of its columns.
-WITH __rf_call AS MATERIALIZED (
-    SELECT _rf_run(verb, model, options, token, list(struct_pack(
-        *COLUMNS(lambda __rf_name: _rf_reads(verb, model, options, __rf_name))))) AS __rf_rows
-    FROM query_table(source)
+__rf_call AS MATERIALIZED (
+    SELECT _rf_table(verb, model, options, token, (FROM __rf_spool), first(__rf_row),
+        count(_rf_hold(verb, model, options, token, (FROM __rf_spool), __rf_row))) AS __rf_rows
+    FROM (
+        SELECT _rf_sent(struct_pack(*COLUMNS(lambda __rf_name:
+            _rf_reads(verb, model, options, __rf_name)))) AS __rf_row
+        FROM query_table(source))
 )
 SELECT unnest(__rf_rows) AS __rf_packed FROM __rf_call;
 
@@ -49,9 +57,9 @@ CREATE MACRO _rf_totals(verb, model, options, source, token, weights) AS TABLE
 WITH __rf_chunks AS NOT MATERIALIZED (
     SELECT __rf_key, create_sort_key(__rf_key, 'ASC NULLS LAST') AS __rf_bytes,
         _rf_add_up(verb, model, options, token, __rf_bytes, (
-        SELECT max(_rf_weights(weights, struct_pack(*COLUMNS(lambda __rf_name:
-            lower(__rf_name) IN ('__rf_one', lower(weights))))))
-        FROM query_table(source) WHERE weights IS NOT NULL), __rf_row) AS __rf_totals
+        SELECT max(_rf_weights(weights, _rf_sent(struct_pack(*COLUMNS(lambda __rf_name:
+            lower(__rf_name) IN ('__rf_one', lower(weights)))))))
+        FROM query_table(source) WHERE weights IS NOT NULL), _rf_sent(__rf_row)) AS __rf_totals
     FROM (
         SELECT struct_pack(*COLUMNS(lambda __rf_name:
                 _rf_is_key(verb, model, options, __rf_name))) AS __rf_key,

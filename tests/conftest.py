@@ -9,6 +9,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--spark-connect", action="store_true", help="test Spark through a server")
+
+
 def numeric(n_rows, seed=0, n_features=4):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(n_rows, n_features))

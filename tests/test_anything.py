@@ -71,7 +71,8 @@ def test_any_fit_and_verb(task, dtype, options, verb, n_rows):
         getattr(rfv, verb)(rows, rfv.Forest.from_arrow(forest.to_arrow()), **arguments), found
     )
     numbers = found.select("^(estimate|std_error|conf_).*$")
-    query = connect(forest, t=rows).sql(f"FROM rf_{verb}('m', 't'{in_sql})")
+    con = connect(forest, t=rows)
+    query = con.sql(f"FROM rf_{verb}('m', 't'{in_sql})")
     through = query.select(*(f'"{name}"' for name in numbers.columns)).pl()
     np.testing.assert_allclose(through.select(numbers.columns), numbers, rtol=1e-9)
     assert not numbers.select(pl.any_horizontal(pl.all().is_finite().not_().any())).item()

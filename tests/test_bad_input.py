@@ -139,7 +139,7 @@ def test_a_misused_verb(train, forest, call, message):
 def test_too_many_rows_are_refused_before_they_are_read():
     rows = pl.LazyFrame().select(y=pl.repeat(True, limits.ROWS + 1)).with_columns(x=1)
     with pytest.raises(ValueError, match="Too many training rows"):
-        rfv.fit(rows, "y")
+        rfv.fit(rows, "y", shard_rows=10**8)
 
 
 def test_too_many_pairs_are_refused(train, forest, monkeypatch):

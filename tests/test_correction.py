@@ -120,7 +120,8 @@ def test_a_set_holds_the_likeliest_classes(task, train, new):
     narrow = new.rf.predict_interval(forest, conf_level=0.5)["pred_set"].list.len()
     assert set(narrow) == {1} and scored["pred_set"].list.len().max() > 1
     assert_allclose(new.rf.average(forest).select("^estimate.*$").sum_horizontal(), 1)
-    found = connect(forest, t=new).sql("FROM rf_predict_interval('m', 't', conf_level := 0.99)")
+    con = connect(forest, t=new)
+    found = con.sql("FROM rf_predict_interval('m', 't', conf_level := 0.99)")
     assert found.pl()["pred_set"].to_list() == scored["pred_set"].to_list()
     with pytest.raises(ValueError, match="bias_correction=True"):
         new.rf.predict_interval(as_task(train, task)[0].rf.fit("y", honest=True, n_estimators=4))

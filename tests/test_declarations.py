@@ -55,7 +55,6 @@ def test_spark_has_every_verb_that_suits_it():
 
     assert set(VERBS) - set(spark.__all__) == {
         "covariance",
-        "fit_by",
         "kerf",
         "kerf_errors",
         "resample",
@@ -76,7 +75,7 @@ def test_sql_has_every_verb_that_takes_a_forest():
                 if f.name != "forest" and takes(f) is not Takes.PAIRED_ROWS
             ]
             macros[f"rf_{name}"].remove("*")
-            assert macros[f"rf_{name}"] == ["model", "tbl", *options]
+            assert macros[f"rf_{name}"] == ["model", "tbl", *options, *["by"] * (name == "fit")]
 
 
 @pytest.mark.parametrize("name", ["fit", "fit_by", "importance_ci"])

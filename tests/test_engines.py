@@ -17,7 +17,7 @@ def test_the_newer_verbs_equal_polars_in_sql(case):
     rows, new, forest, one = case
     rows, new = with_ids(rows), with_ids(new).with_columns(w=pl.col("x2").exp())
     con = connect(forest, train=rows, listings=new)
-    pick = "".join(f", {name} := {value!r}" for name, value in one.items())
+    pick = "".join(f', "{name}" := {value!r}' for name, value in one.items())
     moved = {"x0": pl.col("x0") + 1, "colour": "green"}
     to = "\"to\" := {'x0': x0 + 1, 'colour': 'green'}"
     for query, expected in {
@@ -156,7 +156,8 @@ def test_a_listed_grid_of_dates_in_sql():
     forest = days.rf.fit("y", n_estimators=10)
     query = "FROM rf_partial_dependence('m', 't', 'day', grid := [DATE '1970-02-01'])"
     expected = days.rf.partial_dependence(forest, "day", grid=[dt.date(1970, 2, 1)])
-    assert same(connect(forest, t=days).sql(query).pl(), expected)
+    con = connect(forest, t=days)
+    assert same(con.sql(query).pl(), expected)
 
 
 def test_two_references_in_one_query_do_not_mix(train, new, forest):
@@ -203,5 +204,6 @@ def test_a_view_of_one_verb_is_a_source_for_another(new, forest):
     ],
 )
 def test_a_misused_verb_in_sql(new, forest, query, message):
+    con = connect(forest, t=with_ids(new))
     with pytest.raises(duckdb.Error, match=message):
-        connect(forest, t=with_ids(new)).sql(f"FROM {query}").fetchall()
+        con.sql(f"FROM {query}").fetchall()

@@ -79,6 +79,5 @@ def test_a_task_with_a_gradient_gets_errors_storage_and_sql(monkeypatch):
     assert_allclose(scored["estimate"], rate)
     assert_allclose(scored["variance"], [reference.matched(e, None, 2) for e in linear.T])
     assert_allclose(rows.rf.error_curve(forest)["rmse"][-1], forest.summary()["rmse"][0])
-    assert same(
-        connect(forest, t=new).sql("FROM rf_average('m', 't')").pl(), new.rf.average(forest)
-    )
+    con = connect(forest, t=new)
+    assert same(con.sql("FROM rf_average('m', 't')").pl(), new.rf.average(forest))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import polars_rfvar as rfv
 from polars_rfvar.attribution import committee
 from polars_rfvar.attribution.measures import Kind, out_of_bag
-from polars_rfvar.fitting.rows import require_training_rows
+from polars_rfvar.fitting.training import require_training_rows
 from polars_rfvar.inference.resampling import Plan
 from polars_rfvar.model.samples import Samples
 from polars_rfvar.parallel import SERIAL
@@ -194,7 +194,7 @@ def test_the_double_bootstrap_scores_a_share_of_0_164():
     rows = numeric(5000)
     model = rows.rf.fit("y", n_estimators=2, sampling="bootstrap")._model
     data, plan, shares = (
-        require_training_rows(model, rows, "", SERIAL)[0],
+        require_training_rows(model, rows, lambda own, _: own.data, "", SERIAL)[0],
         Plan("double_bootstrap", 5000, None, 20, 0, 0),
         [],
     )

@@ -46,6 +46,13 @@ def test_version_1_opens_and_saves_as_the_current_version(name):
     assert same(score(rows, type(forest).from_arrow(again)), score(rows, forest))
 
 
+def test_a_stored_forest_still_finds_its_shards():
+    expected = pl.read_parquet(FIXTURES / "version_2_shards_scored.parquet")
+    forest = rfv.load(FIXTURES / "version_2_shards.parquet")
+    rows = expected.select(pl.exclude("^(new|oob)_.*$"))
+    assert_frame_equal(score(rows, forest), expected, rel_tol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -144,10 +144,8 @@ def test_progress_shows_when_asked_and_not_in_a_log(train, capsys):
 
 
 def test_importing_loads_no_optional_engine():
-    assert (
-        output("import sys; print({'duckdb', 'altair', 'pyspark'} & set(sys.modules))")[0].strip()
-        == "set()"
-    )
+    script = "import sys; print({'duckdb', 'altair', 'pyspark', 'sklearn'} & set(sys.modules))"
+    assert output(script)[0].strip() == "set()"
 
 
 def test_a_missing_extra_names_its_install_command():

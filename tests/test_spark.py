@@ -1,9 +1,14 @@
 """Runs where the spark extra is installed, which needs Java."""
 
 import os
+import pickle
+import random
 import re
 import shutil
+import socket
+import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 
 import polars as pl
 import pytest
@@ -11,12 +16,13 @@ import pytest
 import polars_rfvar as rfv
 from polars_rfvar import limits
 
-from conftest import as_task, roles_of, same, with_ids
+from conftest import as_task, mixed, roles_of, same, with_ids
 
 sql = pytest.importorskip("pyspark.sql")
 if not (shutil.which("java") or os.environ.get("JAVA_HOME") or os.environ.get("CI")):
     pytest.skip("Spark needs Java", allow_module_level=True)
 from polars_rfvar import spark as rfs  # noqa: E402
+from polars_rfvar.engines import spark as engine  # noqa: E402
 
 pytestmark = pytest.mark.slow
 SOME_TASKS = pytest.mark.parametrize(
@@ -26,17 +32,48 @@ SOME_TASKS = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(scope="module")
-def spark():
-    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    builder = sql.SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false")
-    session = (
-        builder.config("spark.driver.host", "127.0.0.1")
-        .config("spark.driver.bindAddress", "127.0.0.1")
-        .getOrCreate()
+LOCAL = {
+    "spark.master": "local[2]",
+    "spark.ui.enabled": "false",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.sql.shuffle.partitions": "2",
+}
+
+
+@contextmanager
+def connect_server():
+    """In a process of its own, so that the client has no Java to fall back on."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = LOCAL | {
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(port),
+    }
+    script = (
+        "import sys; from pyspark.sql import SparkSession as S; "
+        f"s = S.builder.config(map={settings}).getOrCreate(); print('ready', flush=True); "
+        "sys.stdin.read(); s.stop()"
     )
-    yield session
-    session.stop()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
+        assert "ready\n" in iter(server.stdout.readline, "")
+        yield f"sc://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="module")
+def spark(request):
+    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    with ExitStack() as stack:
+        builder = sql.SparkSession.Builder()
+        if is_remote := request.config.getoption("--spark-connect"):
+            session = builder.remote(stack.enter_context(connect_server())).getOrCreate()
+        else:
+            session = builder.config(map=LOCAL).getOrCreate()
+        stack.callback(session.stop)
+        assert ("connect" in type(session).__module__) == is_remote
+        yield session
 
 
 def local(frame):
@@ -52,15 +89,13 @@ def test_scoring_equals_polars(spark, case):
     assert same(local(scored), rows.rf.predict_se(forest, conf_level=0.9, prefix="rf."))
 
 
-def test_a_forest_is_broadcast_once(spark, new, forest, monkeypatch):
+def test_plain_trees_travel_only_when_they_are_read(spark, new, forest):
     frame = spark.createDataFrame(new.to_arrow())
-    assert same(local(rfs.predict(frame, forest)), new.rf.predict(forest))
-    sent, broadcast = [], spark.sparkContext.broadcast
-    monkeypatch.setattr(
-        spark.sparkContext, "broadcast", lambda value: sent.append(value) or broadcast(value)
-    )
-    assert same(local(rfs.predict_interval(frame, forest)), new.rf.predict_interval(forest))
-    assert forest not in sent
+    for options in {}, {"method": "pooled"}:
+        found = local(rfs.predict_se(frame, forest, **options))
+        assert same(found, new.rf.predict_se(forest, **options))
+    parcels = engine._parcels[forest]
+    assert len(pickle.dumps(parcels[False])) < len(pickle.dumps(parcels[True]))
 
 
 @SOME_TASKS
@@ -146,10 +181,59 @@ def test_what_needs_an_order_of_rows_is_refused(spark, new, forest):
             call()
 
 
-def test_too_large_a_training_table_is_refused(spark, train, monkeypatch):
-    monkeypatch.setattr(limits, "SPARK_TRAINING_CELLS", 700)
-    with pytest.raises(ValueError, match="limit is 100 for 7 columns"):
-        rfs.fit(spark.createDataFrame(train.to_arrow()), "y")
+@pytest.mark.parametrize("task", ["regression", "three classes", "competing risks"])
+def test_shards_equal_the_local_ones_and_no_row_is_collected(spark, new, task, monkeypatch):
+    rows, options = as_task(mixed(700), task)
+    rows = rows.with_columns(g=pl.int_range(pl.len()) // 2, w=pl.int_range(pl.len()) % 5)
+    options |= {"n_estimators": 12, "shard_rows": 300, "features": ["x0", "x1", "colour"]}
+    if task == "regression":
+        options |= {"cluster": "g", "weights": "w"}
+    elif task == "three classes":  # many rows have the same features
+        options |= {"features": ["flag", "colour"]}
+    monkeypatch.setattr(limits, "SPARK_COLLECTED_CELLS", 0)
+    frame = spark.createDataFrame(rows.to_arrow()).repartition(3)
+    fitted, forest = rfs.fit(frame, "y", **options), rows.rf.fit("y", **options)
+    assert fitted.nodes.equals(forest.nodes) and same(fitted.summary(), forest.summary())
+    opened = rfv.Forest.from_arrow(fitted.to_arrow())
+    assert same(new.rf.average(opened), new.rf.average(forest))
+    assert opened.inbag.num_rows == forest.inbag.num_rows
+    assert same(rfs.importance(frame, fitted), rows.rf.importance(opened))
+
+
+def test_a_table_that_changes_between_passes_is_refused(spark):
+    noise = sql.functions.udf(lambda: random.random(), "double").asNondeterministic()
+    frame = spark.range(200).select("id", noise().alias("y"))
+    with pytest.raises(rfv.errors.InputError, match="other rows when it was read again"):
+        rfs.fit(frame, "y", n_estimators=2, shard_rows=150)
+
+
+def test_groups_are_fitted_on_executors_with_the_same_warnings(spark, train, new, monkeypatch):
+    key = pl.when(pl.int_range(pl.len()) == 0).then(pl.lit("lone")).otherwise("colour")
+    rows = train.with_columns(key.alias("a.b")).drop("colour")
+    monkeypatch.setattr(limits, "SPARK_COLLECTED_CELLS", 0)
+    with pytest.warns(UserWarning, match="'lone' have too little to fit on"):
+        fitted = rfs.fit_by(spark.createDataFrame(rows.to_arrow()), "a.b", "y", n_estimators=4)
+    with pytest.warns(UserWarning, match="'lone' have too little to fit on"):
+        forests = rows.rf.fit_by("a.b", "y", n_estimators=4)
+    new = new.rename({"colour": "a.b"})
+    assert list(fitted) == list(forests)
+    found = local(rfs.predict_se(spark.createDataFrame(new.to_arrow()), fitted))
+    assert same(found, new.rf.predict_se(forests))
+
+
+def test_errors_on_executors_are_ours_and_the_driver_holds_only_so_much(
+    spark, train, forest, monkeypatch
+):
+    frame = spark.createDataFrame(train.to_arrow())
+    with pytest.raises(rfv.errors.TooFewRowsError, match="only one class"):
+        rfs.fit(frame.filter("flag"), "flag")
+    with pytest.raises(rfv.errors.InputError, match="a negative value"):
+        rfs.fit(frame, "y", weights="x0", shard_rows=100)
+    with pytest.raises(rfv.errors.InputError, match="empty"):
+        rfs.fit(frame.limit(0), "y")
+    monkeypatch.setattr(limits, "SPARK_COLLECTED_CELLS", 700)
+    with pytest.raises(rfv.errors.LimitError, match="limit is 100 for 7 columns"):
+        rfs.evaluate(frame, forest)
 
 
 def test_odd_columns_cases_and_zones_change_nothing(spark, train, new, tmp_path):
@@ -171,7 +255,9 @@ def test_odd_columns_cases_and_zones_change_nothing(spark, train, new, tmp_path)
     )
 
 
-def test_folders_that_spark_wrote_load_and_partitions_are_pruned(spark, train, forest, tmp_path):
+def test_folders_that_spark_wrote_load_and_partitions_are_pruned(
+    spark, train, forest, tmp_path, capsys
+):
     at = pl.datetime(2024, 3, 1, time_zone="Europe/Oslo") + pl.duration(
         days=pl.col("flag").cast(int)
     )
@@ -183,9 +269,8 @@ def test_folders_that_spark_wrote_load_and_partitions_are_pruned(spark, train, f
     assert same(rows.rf.predict(rfv.load_grouped(tmp_path / "each")), rows.rf.predict(forests))
     spark.createDataFrame(train.to_arrow()).write.partitionBy("colour").parquet(str(tmp_path / "t"))
     scored = rfs.predict(spark.read.parquet(str(tmp_path / "t")), forest).filter("colour = 'red'")
-    assert re.search(
-        r"PartitionFilters: \[[^\]]*red", scored._jdf.queryExecution().executedPlan().toString()
-    )
+    scored.explain()
+    assert re.search(r"PartitionFilters: \[[^\]]*red", capsys.readouterr().out)
 
 
 def test_sets_of_classes_equal_polars(spark, train, new):

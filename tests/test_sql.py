@@ -21,7 +21,7 @@ def con(forest, train, new):
 def test_every_task_equals_polars_bit_for_bit(case):
     rows, new, forest, one = case
     con = connect(forest, train=rows, listings=new)
-    pick = "".join(f", {name} := {value!r}" for name, value in one.items())
+    pick = "".join(f', "{name}" := {value!r}' for name, value in one.items())
     for query, expected in {
         "FROM rf_predict('m', 'listings')": new.rf.predict(forest),
         "FROM rf_predict_se('m', 'listings', conf_level := 0.9, prefix := 'p ')": (
@@ -129,6 +129,12 @@ def test_a_fit_sees_uncommitted_rows_and_is_not_pruned_or_explained(con):
     }
 
 
+def bound(con, query, value):
+    """In DuckDB 1, `sql(params=)` can deadlock on a Python function."""
+    con.execute(f"CREATE OR REPLACE TEMP TABLE found AS {query}", [value])
+    return con.table("found").pl()
+
+
 def test_every_kind_of_source(con, new, forest, tmp_path):
     new.write_parquet(path := tmp_path / "it's new.v2.parquet")
     con.register("frame", new)
@@ -136,7 +142,7 @@ def test_every_kind_of_source(con, new, forest, tmp_path):
         'CREATE VIEW "a ""view"" 名" AS FROM listings; CREATE TEMP TABLE passing AS FROM listings'
     )
     for source in "frame", "cte", "main.listings", "passing", 'a "view" 名', str(path):
-        found = con.sql("WITH cte AS (FROM listings) FROM rf_predict('m', ?)", params=[source]).pl()
+        found = bound(con, "WITH cte AS (FROM listings) FROM rf_predict('m', ?)", source)
         assert same(found, new.rf.predict(forest))
 
 
@@ -155,9 +161,9 @@ def test_names_stay_names(train):
     forest = rows.rf.fit("label", n_estimators=4)
     con = connect(forest, t=rows)
     con.execute("CALL rf_fit(?, 't', 'label', n_estimators := 4)", ["o'k\""])
-    assert same(con.sql("FROM rf_predict(?, 't')", params=["o'k\""]).pl(), rows.rf.predict(forest))
+    assert same(bound(con, "FROM rf_predict(?, 't')", "o'k\""), rows.rf.predict(forest))
     assert same(
-        con.sql("FROM rf_average('m', 't', ?)", params=[names["x0"]]).pl(),
+        bound(con, "FROM rf_average('m', 't', ?)", names["x0"]),
         rows.rf.average(forest, names["x0"]),
     )
 
@@ -170,6 +176,7 @@ def test_duckdb_types(lossless):
         "i::HUGEINT",
         "i::DECIMAL(9, 2)",
         "i > 0",
+        "(i + 0.5)::DECIMAL(37, 36)",  # the type in which Booleans travel
         "to_days(i)",
         "to_timestamp(i)",
         "DATE '2020-01-01' + i",
@@ -238,7 +245,7 @@ def test_forests_share_a_table_or_a_file(con, new, forest, tmp_path):
     con.execute("CALL rf_fit('other', 'train', 'colour', n_estimators := 4)")
     con.execute(
         "CREATE TABLE models AS "
-        "(FROM rf_export('m') UNION ALL FROM rf_export('other')) ORDER BY random()"
+        "FROM (FROM rf_export('m') UNION ALL FROM rf_export('other')) ORDER BY random()"
     )
     con.execute(
         f"COPY models TO '{tmp_path}/all.parquet'; CALL rf_save('m', '{tmp_path}/one.parquet')"

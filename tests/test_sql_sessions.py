@@ -16,7 +16,7 @@ SETTINGS = [
     "default_order = 'desc'",
     "default_null_order = 'nulls_first'",
     "TimeZone = 'PST'",
-    "TimeZone = 'GMT+8'",
+    "TimeZone = 'Etc/GMT+8'",
     "TimeZone = 'Asia/Kolkata'",
     "default_collation = 'nocase.noaccent'",
     "arrow_output_version = '1.5'; SET arrow_output_list_view = true",
@@ -114,7 +114,7 @@ def constant(value):
 def test_a_query_keeps_the_forest_that_it_began_with(query):
     con = connect(constant(1.0))
     con.execute("SET threads = 1; CREATE TABLE t AS SELECT range::DOUBLE AS x0 FROM range(600000)")
-    batches = con.sql(query).to_arrow_reader(2048)
+    batches = con.sql(query).arrow(2048)
     first = batches.read_next_batch()
     rfv.register(con.cursor(), {"m": constant(2.0)})
     assert set(pl.concat(map(pl.DataFrame, [first, *batches])).to_series()) == {1}

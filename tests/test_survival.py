@@ -126,7 +126,8 @@ def test_quantiles_are_where_the_curve_gets_there(corrected):
         assert_allclose(found, np.where(reached.any(axis=1), times[reached.argmax(axis=1)], np.nan))
     assert 0 < found.null_count() < 300
     query = "FROM rf_predict_quantiles('m', 't', 't', 0.5, cause := 2)"
-    assert connect(forest, t=rows).sql(query).pl()["quantile_0.5"].equals(found)
+    con = connect(forest, t=rows)
+    assert con.sql(query).pl()["quantile_0.5"].equals(found)
     assert rows.rf.predict_quantiles(forest, rows, 0.5, oob=True)["quantile_0.5"].median() > 5
 
 

@@ -126,7 +126,7 @@ def _pooled_doubt(model: Model, estimand: Estimand, deviations: Floats, noise: F
     nothing = (0.0,) * len(model.task.sum_units)
     squares = np.square([span.effects or nothing for span in spans])
     squares = np.vstack([squares.sum(axis=0), squares])
-    n_units = min(model.correction.effective_rows, model.samples.n_units)
+    n_units = min(model.correction.effective_rows, model.n_units)
     return pooled * noise**2 + model.task.link.doubt(squares / n_units, noise)
 
 

@@ -126,8 +126,8 @@ class Measure:
         is_total = self.kind not in PERMUTATIONS and not self.normalize
         return values * (data.n_rows / part.n_rows) if is_total else values
 
-    def floored(self, values: Floats, data: Dataset) -> Floats:
+    def floored(self, values: Floats, blind_loss: float) -> Floats:
         """Apply Minitab's rule that a tiny or negative rise in the forest's loss is 0."""
         if self.kind != "forest_permutation":
             return values
-        return np.where(values < _NEGLIGIBLE * self.task.blind_loss(data), 0.0, values)
+        return np.where(values < _NEGLIGIBLE * blind_loss, 0.0, values)

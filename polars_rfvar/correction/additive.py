@@ -31,7 +31,7 @@ Additive = tuple[Floats, list[tuple[Term, Floats]]]
 
 
 def _shrinkage(
-    estimates: Floats, errors: Floats, variances: Floats, chances: Floats
+    estimates: Floats, errors: Floats, variances: Floats, chances: Floats, boldness: int
 ) -> tuple[Floats, Floats]:
     """Return how much of each estimate (fits, shapes) to keep, and each signal's new chance."""
     precisions = 1 / errors
@@ -41,6 +41,8 @@ def _shrinkage(
     evidence = (estimates**2 * precisions * kept - np.log1p(ratios)).sum(axis=2) / 2
     posterior = chances * np.exp(evidence - evidence.max(axis=0))
     posterior /= posterior.sum(axis=0)
+    if boldness > 1:  # the mean of the fits has less noise, and the same bias
+        kept = ratios / (1 / boldness + ratios)
     return np.maximum((posterior[:, :, None] * kept).sum(axis=0), 1e-9), posterior
 
 
@@ -123,7 +125,10 @@ class _Backfit:
         estimates, kept = old + slopes / diagonal, np.empty_like(old)
         effect.chances[:] = 0
         for family, ends in zip(effect.term.families, pairwise(effect.term.starts), strict=True):
-            own, prior = slice(*ends), (family.variances, self.chances[family.kind])
+            own, prior = (
+                slice(*ends),
+                (family.variances, self.chances[family.kind], self.lesson.boldness),
+            )
             kept[:, own], chances = _shrinkage(estimates[:, own], noise / diagonal[:, own], *prior)
             effect.chances[family.kind] += chances
         if shapes is None:

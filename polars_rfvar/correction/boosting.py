@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from polars_rfvar.arrays import Floats
+from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.correction.axes import sizes_of
 from polars_rfvar.correction.folds import Lesson
 from polars_rfvar.kernels.growing.draws import thin
@@ -41,12 +41,54 @@ THOROUGH, BRISK, ROUGH = Effort(1, 240, 12, 2e-4), Effort(5, 160, 8, 1e-3), Effo
 class _Team:
     """Some members, which one thread boosts together."""
 
+    def __init__(self, lesson: Lesson, members: slice, sums: Floats) -> None:
+        self.lesson, self.members, self.sums = lesson, members, sums[members]
+        self.weights = np.repeat(lesson.weights[members, :, None], sums.shape[2], axis=2)
+
+    def trees_of(self, stage: int) -> slice:
+        """Their trees' numbers in a stage."""
+        first = stage * self.lesson.n_members
+        return slice(first + self.members.start, first + self.members.stop)
+
+    def leaf_steps(
+        self, trees: Trees, reached: Codes, derivatives: tuple[Floats, Floats], stage: int
+    ) -> Floats:
+        """Return a part of Newton's step in each leaf, given the loss's slopes and curvatures."""
+        lesson, link, width = self.lesson, self.lesson.link, self.sums.shape[2]
+        totals = np.zeros((trees.leaf_starts[-1], 2, width))
+        pulls, masses = ((part * self.weights).reshape(-1, width) for part in derivatives)
+        total_by_place(reached.ravel(), pulls, masses, totals)
+        values = link.leaf_steps(totals[:, 0], totals[:, 1])
+        values = values.clip(-link.largest_step, link.largest_step)
+        if lesson.data.directions:
+            values = made_monotone(trees, values[:, 0], totals[:, 1, 0], lesson.data)[:, None]
+        step = min(_FIRST_STEP * (1 + stage / _DOUBLING), _LARGEST_STEP)
+        return min(step * lesson.boldness**0.5, 1) * values  # an average has less noise to fear
+
+    def refill(self, committee: Trees, stages: range) -> list[Floats]:
+        """Step through stages of a committee. An output that had stopped there stays so."""
+        lesson, found = self.lesson, []
+        before = committee.leaves["value"].reshape(-1, self.sums.shape[2])
+        for count, stage in enumerate(stages):
+            trees = committee.part(self.trees_of(stage))
+            reached, derivatives = (
+                trees.route(lesson.data.codes),
+                lesson.link.slopes(lesson.y, self.sums),
+            )
+            first, stop = committee.leaf_starts[np.multiply([stage, stage + 1], lesson.n_members)]
+            found.append(
+                self.leaf_steps(trees, reached, derivatives, count) * before[first:stop].any(axis=0)
+            )
+            self.sums += found[-1].take(reached, axis=0)
+        return found
+
+
+class _GrowingTeam(_Team):
     def __init__(
         self, lesson: Lesson, members: slice, sums: Floats, problems: list[Problem], seed: int
     ) -> None:
-        self.lesson, self.first, self.sums, self.seed = lesson, members.start, sums[members], seed
-        self.weights = np.repeat(lesson.weights[members, :, None], sums.shape[2], axis=2)
-        self.allowed = (lesson.weights[members] > 0).view(np.uint8)
+        super().__init__(lesson, members, sums)
+        self.allowed, self.seed = (lesson.weights[members] > 0).view(np.uint8), seed
         self.share = min(_SHARE, _MOST_ROWS / lesson.data.n_rows)
         self.problems, self.scratch = problems, allocate(problems[0], lesson.data.n_rows)
 
@@ -55,23 +97,15 @@ class _Team:
 
     def _grow(self, stage: int) -> Trees:
         """Split on the loss's slopes, and take a Newton step in each leaf."""
-        lesson, link, width = self.lesson, self.lesson.link, self.sums.shape[2]
-        slopes, curvatures = link.slopes(lesson.y, self.sums)
-        first, counts = stage * lesson.n_members + self.first, self.allowed.copy()
+        lesson, link = self.lesson, self.lesson.link
+        derivatives = link.slopes(lesson.y, self.sums)
+        first, counts = self.trees_of(stage).start, self.allowed.copy()
         thin(counts, self.share, self.seed + 1, first, np.empty(1, np.uint64))
-        target = link.to_split_on(slopes, stage)
+        target = link.to_split_on(derivatives[0], stage)
         problem = self.problems[stage % 2]._replace(target=target.reshape(-1, target.shape[2]))
         trees, _ = grow_splits(problem, counts, self.seed, first, self.scratch)
         reached = trees.route(lesson.data.codes)
-        totals = np.zeros((trees.leaf_starts[-1], 2, width))
-        pulls, masses = ((part * self.weights).reshape(-1, width) for part in (slopes, curvatures))
-        total_by_place(reached.ravel(), pulls, masses, totals)
-        values = link.leaf_steps(totals[:, 0], totals[:, 1])
-        values = values.clip(-link.largest_step, link.largest_step)
-        if lesson.data.directions:
-            values = made_monotone(trees, values[:, 0], totals[:, 1, 0], lesson.data)[:, None]
-        step = min(_FIRST_STEP * (1 + stage / _DOUBLING), _LARGEST_STEP)
-        values = step * values
+        values = self.leaf_steps(trees, reached, derivatives, stage)
         self.sums += values.take(reached, axis=0)
         each = zip(reached, self.allowed, pairwise(trees.leaf_starts), strict=True)
         sizes = np.concatenate(
@@ -79,6 +113,10 @@ class _Team:
         )
         trees.leaves.update(size=sizes, value=values)
         return trees
+
+
+def _teams(lesson: Lesson, workers: Workers) -> list[slice]:
+    return ranges(lesson.n_members, lesson.n_members, workers.n_threads)
 
 
 def _problems(lesson: Lesson, target: Floats, settings: Settings, effort: Effort) -> list[Problem]:
@@ -104,13 +142,12 @@ def boost(
 ) -> tuple[Stages, Floats]:
     """Add stages to `sums` (members, rows, outputs). Returns them, and the rows' judged sums."""
     problems = _problems(lesson, lesson.link.to_split_on(sums[0], 0), settings, effort)
-    shares = ranges(lesson.n_members, lesson.n_members, workers.n_threads)
-    teams = [_Team(lesson, members, sums, problems, seed) for members in shares]
+    teams = [_GrowingTeam(lesson, own, sums, problems, seed) for own in _teams(lesson, workers)]
     best = lesson.judged(sums)
     least, counts, stages = lesson.loss(best), np.zeros(best.shape[1], int), Stages()
     least -= lesson.luck(least)
     while len(stages) < min(effort.most_stages, 1.2 * counts.max() + effort.patience):
-        rounds = workers.map(partial(_Team.grow_round, first_stage=len(stages)), teams)
+        rounds = workers.map(partial(_GrowingTeam.grow_round, first_stage=len(stages)), teams)
         stages += map(list, zip(*rounds, strict=True))
         judged = lesson.judged(sums)
         loss = lesson.loss(judged)
@@ -121,3 +158,12 @@ def boost(
         for trees in runs:
             trees.leaves["value"] *= stage < counts
     return stages[: counts.max()], best
+
+
+def boost_again(
+    lesson: Lesson, sums: Floats, committee: Trees, stages: range, workers: Workers
+) -> list[Floats]:
+    """Add stages that are already grown to `sums`. Returns their leaves' new values, in order."""
+    teams = [_Team(lesson, members, sums) for members in _teams(lesson, workers)]
+    found = workers.map(lambda team: team.refill(committee, stages), teams)
+    return [values for stage in zip(*found, strict=True) for values in stage]

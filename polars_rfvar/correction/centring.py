@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.correction.committee import fit_noise, fit_nuisance
+from polars_rfvar.correction.committee import Recipe, fit_noise, fit_nuisance
 from polars_rfvar.correction.folds import Lesson, deal, with_copies_as_clusters
 from polars_rfvar.correction.reading import mean_over, member_sums, own_sums
 from polars_rfvar.correction.terms import term_of, terms_of
@@ -28,17 +28,25 @@ def _folds(data: Dataset, seed: int) -> Codes:
     return deal(data, N_CENTRING_MEMBERS, derive(seed, "centring"), by_class=False)
 
 
+def _lesson(data: Dataset, folds: Codes, y: Floats, link: Link) -> Lesson:
+    rows = replace(data, outcome=y[None])
+    return Lesson(rows, y[:, None], np.ones(1), link, folds, N_CENTRING_MEMBERS)
+
+
+def lessons_of_means(task: Task, data: Dataset, seed: int) -> list[Lesson]:
+    data = with_copies_as_clusters(data)
+    return list(
+        map(partial(_lesson, data, _folds(data, seed)), task.to_centre(data), task.nuisances)
+    )
+
+
 def fit_centring(
     task: Task, data: Dataset, halves: list[Floats], settings: Settings, workers: Workers
-) -> tuple[tuple[Trees, ...], list[Floats]]:
+) -> tuple[tuple[Trees, ...], tuple[Recipe, ...], list[Floats]]:
     """Return a committee for each of the task's nuisances, and its out-of-bag estimates."""
-    data, committees, found = with_copies_as_clusters(data), [], list[Floats]()
-    terms, folds = terms_of(data, halves), _folds(data, settings.seed)
-    coarse = cache(partial(term_of, data, halves, coarse=True))
-
-    def lesson(y: Floats, link: Link) -> Lesson:
-        rows = replace(data, outcome=y[None])
-        return Lesson(rows, y[:, None], np.ones(1), link, folds, N_CENTRING_MEMBERS)
+    means, committees, found = lessons_of_means(task, data, settings.seed), [], list[Floats]()
+    data, folds, recipes = replace(data, clusters=means[0].data.clusters), means[0].folds, []
+    terms, coarse = terms_of(data, halves), cache(partial(term_of, data, halves, coarse=True))
 
     def keep(trees: Trees, link: Link) -> None:
         committees.append(trees)
@@ -46,14 +54,15 @@ def fit_centring(
             link.mean(own_sums(trees, N_CENTRING_MEMBERS, folds, data.codes, (1.0,)))[:, 0]
         )
 
-    means = list(map(lesson, task.to_centre(data), task.nuisances))
     starts = list(workers.map(lambda own: fit_smooth(own, terms, coarse), means))
     for own, start in zip(means, starts, strict=True):
-        keep(fit_nuisance(own, start, settings, workers), own.link)
+        trees, recipe = fit_nuisance(own, start, settings, workers)
+        keep(trees, own.link)
+        recipes.append(recipe)
     for link in task.nuisances[len(found) :]:
-        own = lesson(task.scatter(data, found), link)
+        own = _lesson(data, folds, task.scatter(data, found), link)
         keep(fit_noise(own, own.y, terms, settings, workers)[0], link)
-    return tuple(committees), found
+    return tuple(committees), tuple(recipes), found
 
 
 def read_nuisances(

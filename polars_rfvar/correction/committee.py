@@ -9,7 +9,7 @@ from polars_rfvar.correction.additive import Additive, fit_additive, sums_of
 from polars_rfvar.correction.axes import as_tree
 from polars_rfvar.correction.boosting import BRISK, ROUGH, THOROUGH, Effort, Stages, boost
 from polars_rfvar.correction.folds import Lesson
-from polars_rfvar.correction.terms import Term
+from polars_rfvar.correction.terms import Term, without_rows
 from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.model.trees import Trees
@@ -22,6 +22,16 @@ _NOISE_FLOOR = 0.01  # of its mean. It keeps the logarithm finite where rows are
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """What it takes to fit a committee's values again. Pairs are for its two runs."""
+
+    constants: tuple[Floats, Floats]
+    terms: list[Term]  # of the first run
+    n_boosted: tuple[int, int]
+    shares: Floats  # of the first run, in each output
+
+
+@dataclass(frozen=True)
 class Committee:
     trees: Trees
     sums: Floats  # (rows, outputs), by the member that missed each row
@@ -30,6 +40,7 @@ class Committee:
     )
     n_pairs: int
     description: str
+    recipe: Recipe
 
 
 @dataclass(frozen=True)
@@ -102,12 +113,19 @@ def fit_estimate(
     rounding = sum(term.rounding(table.mean(axis=0)) for term, table in additive[1])
     rounding = rounding * (shares * lesson.scales) ** 2
     n_pairs = sum(len(term.axes) > 1 for term, _ in additive[1])
-    return Committee(trees, blended(shares) * lesson.scales, rounding, n_pairs, description)
+    terms = without_rows([term for term, _ in additive[1]] * bool(shares.any()))
+    n_boosted = len(first.boosted), len(alone.boosted)
+    recipe = Recipe((first.constants, alone.constants), terms, n_boosted, shares)
+    return Committee(trees, blended(shares) * lesson.scales, rounding, n_pairs, description, recipe)
 
 
-def fit_nuisance(lesson: Lesson, additive: Additive, settings: Settings, workers: Workers) -> Trees:
+def fit_nuisance(
+    lesson: Lesson, additive: Additive, settings: Settings, workers: Workers
+) -> tuple[Trees, Recipe]:
     """With no blend. Its errors reach what is wanted only in products with another's."""
-    return _as_trees([(_run(lesson, additive, settings, BRISK, workers), lesson.scales)])
+    run, terms = _run(lesson, additive, settings, BRISK, workers), [term for term, _ in additive[1]]
+    recipe = Recipe((run.constants,) * 2, without_rows(terms), (len(run.boosted), 0), np.ones(1))
+    return _as_trees([(run, lesson.scales)]), recipe
 
 
 def fit_noise(

@@ -62,10 +62,16 @@ class Lesson:
     folds: Codes
     n_members: int
     precisions: Floats = field(default_factory=lambda: NOTHING)  # see `Task.precisions`
+    n_averaged: int = 1  # the fits, each to its own shard, of which this is one
 
     @cached_property
     def row_weights(self) -> Floats:
         return self.data.row_weights / self.data.row_weights.mean()
+
+    @property
+    def boldness(self) -> int:
+        """How many times its own rows a fit may shrink as if it had."""
+        return min(self.n_averaged, self.link.boldest)
 
     @property
     def effective_rows(self) -> float:

@@ -41,7 +41,7 @@ class Judged:
     """Arrays are (rows, outputs) in the estimand's units, by the member that missed each row."""
 
     lesson: Lesson
-    committee: Committee
+    sums: Floats
     estimate: Floats
     residuals: Floats
     noise: Floats  # what errors are in proportion to: see `Estimand.sensitivity`, or `fit_noise`
@@ -49,7 +49,7 @@ class Judged:
     sample: np.ndarray  # some of the rows
     deviations: Floats  # (members, sample, outputs), from the members' mean
 
-    def point_errors(self) -> list[PointErrors]:
+    def point_errors(self, committee: Committee) -> list[PointErrors]:
         lesson, sample, n_members = self.lesson, self.sample, self.lesson.n_members
         # How the member that missed a row differs from those that saw it.
         own = self.deviations[lesson.folds[sample], np.arange(len(sample))]
@@ -63,9 +63,9 @@ class Judged:
         of_mean *= constants.few_units(lesson.data.n_units)
         to_spread = constants.FROM_SPREAD * constants.jackknife(n_members)
         noise = lesson.mean(self.noise**2) + 1e-300
-        share = constants.FROM_LEVERAGE[: 1 + self.committee.n_pairs][-1]
+        share = constants.FROM_LEVERAGE[: 1 + committee.n_pairs][-1]
         pooled = np.hypot(share * leverage, constants.FROM_UNSEEN * of_mean)
-        pooled += lesson.link.doubt(self.committee.rounding, np.sqrt(noise))
+        pooled += lesson.link.doubt(committee.rounding, np.sqrt(noise))
         out_of_bag = pooled + to_spread * lesson.mean(own**2, sample) / n_members
         shared = of_mean / np.maximum(out_of_bag, 1e-300)
         parts = np.array([pooled / noise, out_of_bag / noise, shared, of_mean * is_uneven])

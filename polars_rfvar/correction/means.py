@@ -8,10 +8,11 @@ for what the basis spans and the members' spread for what it does not.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import add
 
 import numpy as np
 
-from polars_rfvar.arrays import Floats, offsets_of
+from polars_rfvar.arrays import Codes, Floats, offsets_of
 from polars_rfvar.correction import constants
 from polars_rfvar.correction.basis import basis, ramps_of
 from polars_rfvar.correction.judging import Judged
@@ -43,14 +44,23 @@ def layered(
     return Prediction(estimate, np.concatenate([found.deviations, terms, doubts]))
 
 
-@dataclass
-class _Moments:
+@dataclass(frozen=True)
+class Moments:
+    """Totals over the rows, which add up across shards."""
+
     gram: Floats  # (terms, terms)
     products: Floats  # (terms, outputs): with the residuals
     meat: Floats  # (outputs, terms, terms): the variance of those products
+    squares: Floats  # (outputs,): of the residuals
+    sample_gram: Floats
+    sample_products: Floats  # (outputs, terms, members): with the members' deviations
+    n_units: int
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(*map(add, vars(self).values(), vars(other).values()))
 
 
-def _moments(judged: Judged, terms_of: Callable[[np.ndarray], Floats]) -> _Moments:
+def moments_of(judged: Judged, terms_of: Callable[[np.ndarray], Floats]) -> Moments:
     lesson, data, n_outputs = judged.lesson, judged.lesson.data, judged.residuals.shape[1]
     units = np.arange(data.n_rows) if data.clusters is None else data.clusters
     order, firsts = np.argsort(units, kind="stable"), offsets_of(np.bincount(units))
@@ -70,35 +80,36 @@ def _moments(judged: Judged, terms_of: Callable[[np.ndarray], Floats]) -> _Momen
             if data.clusters is not None:
                 scores = np.add.reduceat(scores, firsts[block] - firsts[block.start], axis=1)
             meat[output] += scores @ scores.T
-    return _Moments(gram, products, meat)
+    sample, squares = terms_of(judged.sample), lesson.row_weights @ judged.residuals**2
+    of_sample = sample @ sample.T, sample @ judged.deviations.T
+    return Moments(gram, products, meat, squares, *of_sample, data.n_units)
 
 
 def fit_means(
-    judged: Judged, spans: tuple[Span, ...], terms_of: Callable[[np.ndarray], Floats]
+    moments: Moments, spans: tuple[Span, ...], n_codes: Codes, directions: tuple[int, ...]
 ) -> Iterator[MeanErrors]:
     """Yield each output's adjustment, and the factor of its errors."""
-    lesson, moments = judged.lesson, _moments(judged, terms_of)
-    gram, width, n_members = moments.gram, len(moments.gram), lesson.n_members
+    gram, (_, width, n_members) = moments.gram, moments.sample_products.shape
     # A ramp's prior is as wide as the noise. On a wide table, it is what the fit could have missed.
     n_own, masses = width - n_products(spans), gram.diagonal() - gram[0] ** 2 / gram[0, 0]
-    crowding = np.clip(n_own / lesson.data.n_units - 0.2, 0, 0.25)
+    crowding = np.clip(n_own / moments.n_units - 0.2, 0, 0.25)
     penalties = np.maximum(1, crowding * masses)
     penalties[0], penalties[n_own:] = 0, masses[n_own:] / constants.UNSEEN_PRODUCT + 0.1
     penalised = gram + np.diag(penalties)
-    bread, terms = np.linalg.inv(penalised), terms_of(judged.sample)
-    projection = np.linalg.solve(terms @ terms.T + np.diag(penalties), terms)
+    bread = np.linalg.inv(penalised)
+    spanned = np.linalg.solve(moments.sample_gram + np.diag(penalties), moments.sample_products)
     spread = np.sqrt(constants.MEAN_SPREAD * constants.jackknife(n_members) / (n_members - 1))
     members, own = slice(n_members), slice(n_members, -N_DOUBTS)
-    widening = constants.few_units(lesson.data.n_units)
+    widening = constants.few_units(moments.n_units)
     # A monotone feature's terms count in the error, but adjusting by them could undo its direction.
-    free = ~ramps_of(spans, lesson.data.grid.n_codes, lesson.data.directions)
+    free = ~ramps_of(spans, n_codes, directions)
     adjustments = np.zeros_like(moments.products)
     adjustments[free] = np.linalg.solve(penalised[free][:, free], moments.products[free])
-    for output, noise in enumerate(lesson.mean(judged.residuals**2)):
+    for output, noise in enumerate(moments.squares / gram[0, 0]):
         covariance = bread @ (moments.meat[output] * widening + np.diag(penalties * noise)) @ bread
-        variances, directions = np.linalg.eigh(covariance)
+        variances, axes = np.linalg.eigh(covariance)
         factor = np.eye(n_members + width + N_DOUBTS)
         factor[members, members] *= spread
-        factor[own, members] = -spread * projection @ judged.deviations[:, :, output].T
-        factor[own, own] = directions * np.sqrt(np.maximum(variances, 0))
+        factor[own, members] = -spread * spanned[output]
+        factor[own, own] = axes * np.sqrt(np.maximum(variances, 0))
         yield MeanErrors.of(adjustments[:, output], factor)

@@ -29,7 +29,7 @@ class _Line:
         self.way = lesson.data.directions[axis.feature]
         self.cells = np.moveaxis(table.reshape(len(table), *shape), 1 + index, -1)[..., :-1]
         own = np.unravel_index(term.places, shape)[index]
-        self.weights = np.bincount(own, lesson.row_weights + 1e-6, axis.size)[:-1]
+        self.weights = np.bincount(own, lesson.row_weights + 1e-6, axis.size)[:-1].clip(1e-6)
 
     def take_slack_from(self, main: "_Line") -> None:
         """A pair's effect falls somewhere, so it needs some of the feature's own rise."""

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from polars_rfvar.arrays import Floats, by_blocks, offsets_of
+from polars_rfvar.arrays import NOTHING, Floats, by_blocks, offsets_of
 from polars_rfvar.correction.terms import PAIR, Family, Term
 from polars_rfvar.kernels.growing.draws import permutation
 
@@ -23,8 +23,7 @@ def _joined(first: Term, second: Term) -> Term:
         *(zip(t.families, t.starts, strict=False) for t in (first, second))
     ):
         if len(one.variances) * len(two.variances) <= _MOST_IN_A_FAMILY:
-            shapes = np.kron(one.shapes, two.shapes).astype(np.float64)
-            families.append(Family(PAIR, shapes, np.outer(one.variances, two.variances).ravel()))
+            families.append(Family(PAIR, NOTHING, np.outer(one.variances, two.variances).ravel()))
             own = np.indices((len(one.variances), len(two.variances))).reshape(2, -1)
             chosen.append((start + own[0]) * width + other + own[1])
     one_shapes, two_shapes = (np.hstack([f.shapes for f in t.families]) for t in (first, second))

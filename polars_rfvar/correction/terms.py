@@ -1,6 +1,6 @@
 """The terms of the additive stage: tables over bins, and the shapes that their effects may take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
@@ -19,7 +19,9 @@ class Family(NamedTuple):
     """Shapes whose coefficients share one unknown scale."""
 
     kind: int
-    shapes: Floats  # (bins, shapes), orthonormal over the rows; empty if each bin is a shape
+    shapes: (
+        Floats  # (bins, shapes), orthonormal over the rows; empty for a pair, or if each bin is one
+    )
     variances: Floats  # relative to that scale
 
 
@@ -67,9 +69,26 @@ class Term:
         return products[:, one[:, None] * widths[0] + one, two[:, None] * widths[1] + two]
 
     def shapes(self) -> Floats | None:
+        if self.factors is not None:
+            first, second, chosen = self.factors
+            return np.take(np.kron(first, second), chosen, axis=1)
         if not self.families[0].shapes.size:
             return None
         return np.hstack([family.shapes for family in self.families])
+
+
+def without_rows(terms: list[Term]) -> list[Term]:
+    """Make terms small. A feature keeps one code for each run that all its axes bin alike."""
+    changes: dict[int, np.ndarray] = {}
+    for axis in (axis for term in terms for axis in term.axes):
+        is_new = np.diff(axis.of_code, prepend=-1) != 0
+        changes[axis.feature] = changes.get(axis.feature, is_new) | is_new
+
+    def bare(term: Term) -> Term:
+        axes = tuple(replace(a, of_code=a.of_code[changes[a.feature]]) for a in term.axes)
+        return replace(term, axes=axes, places=term.places[:0].copy())
+
+    return list(map(bare, terms))
 
 
 def _families(blocks: list[tuple[int, Floats, int]], shares: Floats) -> list[Family]:
@@ -89,11 +108,13 @@ def _families(blocks: list[tuple[int, Floats, int]], shares: Floats) -> list[Fam
 
 def _of_category(data: Dataset, feature: int, codes: Codes, coarse: bool) -> Term | None:
     counts = np.bincount(codes, minlength=data.grid.n_codes[feature])
+    if data.level_counts and not coarse:  # other shards will fill in the levels that this lacks
+        counts = np.maximum(counts, data.level_counts[feature])
     common = np.argsort(-counts, kind="stable")[
         : _MOST_LEVELS_IN_A_PAIR if coarse else _MOST_LEVELS
     ]
     common = common[counts[common] > 1]  # so an ID column has no level to learn
-    if not len(common) or counts.max() == len(codes):
+    if not len(common) or np.count_nonzero(counts) == 1:
         return None
     # Levels are ordered by their first rows, and not by their names.
     firsts = np.full(len(counts), len(codes))
@@ -113,6 +134,7 @@ def _of_number(
     """`halves` are half of the distinct values, ascending."""
     root = len(codes) ** (1 / 3)
     n_steps = min(1.6 * root, 40) if coarse else min(2 * root**1.5, 256)
+    n_steps *= 2 if data.level_counts else 1  # more shards lower the noise, but not the rounding
     n_knots = int(np.clip(1.2 * root, 6, 32))
     values = (halves - halves[0]) / ((halves[-1] - halves[0]) or 1)
     counts = np.bincount(codes, minlength=len(values) + 1)[1:]

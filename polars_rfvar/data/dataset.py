@@ -1,6 +1,7 @@
 """Labelled rows as arrays, in an order that does not depend on the frame's."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_rfvar.arrays import NOTHING, Codes, Counts, Floats, Mask
+from polars_rfvar.arrays import NOTHING, Codes, Counts, Floats, Mask, offsets_of
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.kernels.compiler.lanes import LANES
@@ -54,6 +55,7 @@ class Dataset:
         int, ...
     ] = ()  # for each feature, if any: the way that it may move the output
     parts: Floats = field(default_factory=lambda: NOTHING)  # (columns, rows): see `Task.centred`
+    level_counts: tuple[Floats, ...] = ()  # only in a first shard: the whole table's, by feature
 
     @property
     def n_rows(self) -> int:
@@ -98,7 +100,26 @@ class Dataset:
 
     def without_features(self) -> "Dataset":
         """For measures, which read only the outcome and the weights."""
-        return replace(self, codes=np.empty((self.n_rows, 0), np.int32), clusters=None)
+        codes, grid = np.empty((self.n_rows, 0), np.int32), Grid.of([NOTHING], self.grid.n_codes)
+        return replace(self, grid=grid, codes=codes, clusters=None)
+
+    @classmethod
+    def concatenate(cls, shards: Sequence["Dataset"]) -> "Dataset":
+        """Join shards that have no features."""
+        first, is_weighted = shards[0], any(len(own.weight) for own in shards)
+        starts = offsets_of([own.n_units for own in shards]).tolist()
+        clusters = [
+            c + s for own, s in zip(shards, starts, strict=False) if (c := own.clusters) is not None
+        ]
+        return replace(
+            first,
+            codes=np.concatenate([own.codes for own in shards]),
+            outcome=np.hstack([own.outcome for own in shards]),
+            weight=np.hstack([own.row_weights for own in shards]) if is_weighted else NOTHING,
+            clusters=np.hstack(clusters) if clusters else None,
+            positions=np.hstack([own.positions for own in shards]),
+            parts=np.hstack([own.parts for own in shards]),
+        )
 
     def take(self, rows: NDArray[Any] | Mask) -> "Dataset":
         """Keep the given rows, in the given order."""

@@ -35,6 +35,9 @@ class Grid:
     def of(cls, thresholds: Sequence[Floats], n_codes: Codes) -> "Grid":
         return cls(np.concatenate(thresholds), offsets_of(list(map(len, thresholds))), n_codes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Grid, (self.thresholds, self.starts, self.n_codes)  # the index must be aligned
+
     @cached_property
     def _index(self) -> Index:
         width = len(self.n_codes)

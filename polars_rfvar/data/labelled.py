@@ -1,10 +1,12 @@
 """The rows of a frame that can be learnt from, with their weights and clusters."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import polars as pl
 
 from polars_rfvar import checks
-from polars_rfvar.arrays import NOTHING, Codes, Floats
+from polars_rfvar.arrays import NOTHING, Codes, Floats, Mask
 from polars_rfvar.data.dataset import coarsen
 from polars_rfvar.data.features import as_numbers, is_present, kind_of, telling_values, values_of
 from polars_rfvar.data.frames import require_rows
@@ -47,8 +49,30 @@ def read_clusters(frame: pl.DataFrame, name: str) -> Codes:
     return labels.rank("dense").to_numpy().astype(np.int32) - 1
 
 
+def outcomes_known(frame: pl.DataFrame, names: list[str]) -> tuple[Mask, list[str]]:
+    """Mark the rows that have the whole outcome, and name the columns that some lack."""
+    present = {name: is_present(values_of(frame, name)) for name in names}
+    gapped = [name for name in names if not present[name].all()]
+    return np.logical_and.reduce(list(present.values())), gapped
+
+
+def warn_of_missing(n_missing: int, gapped: Iterable[str]) -> None:
+    if n_missing:
+        names = " or ".join(map(repr, gapped))
+        checks.warn(f"{n_missing:,} rows with a missing {names} are left out.")
+
+
+def require_an_outcome(n_present: int, gapped: Iterable[str]) -> None:
+    if not n_present:
+        names = " or ".join(map(repr, gapped))
+        raise TooFewRowsError(f"The target {names} is missing in every row. Check the column.")
+
+
 class LabelledRows:
-    """The rows of a frame that have an outcome and a positive weight."""
+    """The rows of a frame that have an outcome and a positive weight.
+
+    Weights are relative to the `largest`, which is by default that of these rows.
+    """
 
     def __init__(
         self,
@@ -56,16 +80,12 @@ class LabelledRows:
         outcomes: list[str],
         weights: str | None,
         cluster: str | None = None,
+        largest: float | None = None,
     ) -> None:
         require_rows(frame)
-        present = {name: is_present(values_of(frame, name)) for name in outcomes}
-        keep = np.logical_and.reduce(list(present.values()))
-        self._gapped = " or ".join(repr(name) for name in outcomes if not present[name].all())
+        keep, self.gapped = outcomes_known(frame, outcomes)
         self.n_missing = frame.height - int(keep.sum())
-        if self.n_missing == frame.height:
-            raise TooFewRowsError(
-                f"The target {self._gapped} is missing in every row. Check the column."
-            )
+        require_an_outcome(frame.height - self.n_missing, self.gapped)
         self.positions = np.flatnonzero(keep).astype(np.int32)
         self.frame = frame.filter(keep) if self.n_missing else frame
         self.weight = NOTHING
@@ -74,10 +94,9 @@ class LabelledRows:
             positive = weight > 0
             require_some_weight(weights, weight.max())
             self.frame, self.positions = self.frame.filter(positive), self.positions[positive]
-            relative = np.maximum(coarsen(weight[positive] / weight.max()), 1e-100)
+            relative = np.maximum(coarsen(weight[positive] / (largest or weight.max())), 1e-100)
             self.weight = relative if relative.min() < 1 else NOTHING
         self.clusters = None if cluster is None else read_clusters(self.frame, cluster)
 
     def warn_of_missing(self) -> None:
-        if self.n_missing:
-            checks.warn(f"{self.n_missing:,} rows with a missing {self._gapped} are left out.")
+        warn_of_missing(self.n_missing, self.gapped)

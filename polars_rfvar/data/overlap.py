@@ -41,9 +41,19 @@ def _chance_of_match(kept: NDArray[np.uint64]) -> float:
 
 def sketch(features: FeatureValues, outcome: Floats) -> Sketches:
     """Keep the smallest hashes of each view."""
-    count = min(_KEPT, len(outcome))
-    smallest = (np.sort(np.partition(h, count - 1)[:count]) for h in _views(features, outcome))
-    return tuple(tuple(h.tolist()) if _chance_of_match(h) < _MOST_CHANCE else () for h in smallest)
+    return tuple(map(_smallest, _views(features, outcome)))
+
+
+def _smallest(hashes: NDArray[np.uint64]) -> tuple[int, ...]:
+    count = min(_KEPT, len(hashes))
+    kept = np.sort(np.partition(hashes, count - 1)[:count])
+    return tuple(kept.tolist()) if _chance_of_match(kept) < _MOST_CHANCE else ()
+
+
+def joined(first: Sketches, second: Sketches) -> Sketches:
+    """The sketches of two tables' rows together."""
+    views = zip(first, second, strict=True)
+    return tuple(_smallest(np.array(a + b, np.uint64)) if a and b else () for a, b in views)
 
 
 def repeats_training(sketches: Sketches, features: FeatureValues, outcome: Floats) -> bool:

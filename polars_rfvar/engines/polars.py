@@ -11,6 +11,7 @@ import polars as pl
 from polars_rfvar import checks
 from polars_rfvar.data import frames, groups, labelled
 from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.data.spool import FrameSource
 from polars_rfvar.engines.common import beside_keys, computed
 from polars_rfvar.errors import InputError
 from polars_rfvar.jobs.registry import Call, Verb
@@ -38,12 +39,12 @@ class Namespace:
 
 
 def run(verb: Verb, frame: AnyFrame, call: Call) -> Any:
-    workers = call.workers()
+    frame, workers = frames.as_polars(frame), call.workers()
     if isinstance(frame, pl.LazyFrame) and verb.streams:  # or each batch would show a bar
         workers = replace(workers, progress=False)
     job = verb.plan(call, workers)
     if isinstance(job, TableJob):
-        return job.run(frame)
+        return job.run(FrameSource(frame))
     features = [name for name in job.inputs if name != COMPUTED]
     role = "training" if isinstance(job, RowJob) and job.needs_all_rows else "feature"
     checks.require_columns(features, frames.names_of(frame), role)
@@ -63,7 +64,8 @@ def run(verb: Verb, frame: AnyFrame, call: Call) -> Any:
 
 def _with_computed(frame: Any, call: Call, features: list[str]) -> AnyFrame:
     sides = computed(call, lambda v: v if isinstance(v, pl.Expr) else pl.lit(v), pl.struct)
-    for name, other in call.taking(Takes.PAIRED_ROWS):
+    for name, given in call.taking(Takes.PAIRED_ROWS):
+        other = frames.as_polars(given)
         checks.require_columns(features, frames.names_of(other), "feature")
         if len(set(heights := list(map(frames.height_of, (frame, other))))) > 1:
             raise InputError(

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Codes
 from polars_rfvar.correction.centring import read_nuisances
-from polars_rfvar.correction.folds import Lesson, lesson_of
 from polars_rfvar.data import frames, overlap
 from polars_rfvar.data.dataset import Dataset, row_hashes
 from polars_rfvar.data.features import Feature, values_of
 from polars_rfvar.data.grid import Grid, even_grid, rank_columns
 from polars_rfvar.data.labelled import LabelledRows
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader, choose_features
+from polars_rfvar.data.survey import Surroundings
 from polars_rfvar.errors import InputError, InputTypeError, TooFewRowsError
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.roles import Roles
@@ -31,6 +31,12 @@ def _directions(name: str, given: Any) -> Mapping[str, int]:
     if not isinstance(given, Mapping):
         raise InputTypeError(f"{name} must map features to 1 or -1, as in {{'income': -1}}.")
     return {own: checks.integer(f"{name}[{own!r}]", way, -1, 1) for own, way in given.items()}
+
+
+def require_room(n_rows: int, names: list[str]) -> None:
+    most = min(limits.ROWS, limits.TRAINING_CELLS // len(names))
+    what = f"training rows to hold at once, for {len(names)} columns"
+    limits.check(n_rows, most, what, "Use a sample or, in fit, a lower shard_rows.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,21 +75,32 @@ class RoleOptions(TaskOptions):
         return names, list(dict.fromkeys([*names, *taken]))
 
     def learn_roles(
-        self, frame: Any, target: Target, features: FeatureChoice
+        self,
+        frame: Any,
+        target: Target,
+        features: FeatureChoice,
+        around: Surroundings | None = None,
     ) -> tuple[Roles, LabelledRows]:
-        """Work out what each column of a training frame is."""
+        """Work out what each column of a training frame is. It may be a table's first shard."""
         names, needed = self.training_columns(frames.schema_of(frame), target, features)
-        most = min(limits.ROWS, limits.TRAINING_CELLS // len(needed))
-        what = f"training rows for {len(needed)} columns"
-        limits.check(frames.height_of(frame), most, what, "Fit on a sample.")
+        require_room(frames.height_of(frame), needed)
         outcomes = [name for name, _ in self.outcome_roles(target)]
-        rows = LabelledRows(frames.collect(frame, needed), outcomes, self.weights, self.cluster)
+        rows = LabelledRows(
+            frames.collect(frame, needed),
+            outcomes,
+            self.weights,
+            self.cluster,
+            around.largest_weight if around else None,
+        )
         if rows.frame.height < 2:
             raise TooFewRowsError(
                 "Only one row can be used for training. A forest needs at least 2 rows."
             )
         task = self.learn_task(target, rows.frame)
-        learnt = tuple(Feature.learn(name, values_of(rows.frame, name)) for name in names)
+        columns = {name: values_of(rows.frame, name) for name in names}
+        for name, found in around.values.items() if around else ():
+            columns[name] = pl.concat([columns[name], found["values"]])
+        learnt = tuple(Feature.learn(name, column) for name, column in columns.items())
         roles, ways = Roles(task, learnt, self.weights, self.cluster), self.monotone or {}
         directed = {roles.feature(name).name: way for name, way in ways.items()}
         monotone: Any = tuple(directed.get(name, 0) for name in names)
@@ -106,7 +123,7 @@ def _dataset(task: Task, rows: LabelledRows, grid: Grid, codes: Codes) -> Datase
 
 
 def code_training_rows(
-    roles: Roles, rows: LabelledRows, n_steps: int, workers: Workers
+    roles: Roles, rows: LabelledRows, n_steps: int, workers: Workers, is_settled: bool = False
 ) -> tuple[Task, Dataset]:
     """Code rows by their own ranks or, given `n_steps`, by even steps of their range."""
     columns = [feature.numbers(values_of(rows.frame, feature.name)) for feature in roles.features]
@@ -115,8 +132,9 @@ def code_training_rows(
         data = _dataset(roles.task, rows, grid, grid.encode_all(columns, workers))
     else:
         data = _dataset(roles.task, rows, *rank_columns(columns, roles.n_codes, workers))
-    sketches, hashes = overlap.sketch(columns, data.outcome[0]), row_hashes(data.codes)
-    task, outcome = roles.task.settled(data, hashes)
+    hashes = row_hashes(data.codes)
+    task, outcome = (roles.task, data.outcome) if is_settled else roles.task.settled(data, hashes)
+    sketches = overlap.sketch(columns, outcome[0])
     data = replace(
         data, outcome=outcome, sketches=sketches, directions=task.oriented(roles.monotone)
     )
@@ -153,50 +171,3 @@ def refuse_repeats(seen: bool) -> None:
             "trees would be scored on rows that they saw. Pass the training frame unchanged, or "
             "held-out rows. oob=False takes the rows as held out."
         )
-
-
-def find_training_rows(
-    model: Model, frame: Any, workers: Workers
-) -> tuple[Dataset, Dataset] | None:
-    """Return the training rows coded for refits and coded for the model, or None for other rows."""
-    roles = model.roles
-    if not set(roles.names) <= set(frames.names_of(frame)):
-        return None
-    rows = LabelledRows(
-        frames.collect(frame, roles.names), roles.task.columns, roles.weights, roles.cluster
-    )
-    if rows.frame.height != len(model.positions):
-        return None
-    try:
-        task, data = code_training_rows(roles, rows, model.settings.n_steps, workers)
-    except InputError:  # so these are not the rows that a fit accepted
-        return None
-    if data.fingerprint(task.labels) != model.fingerprint or data.n_units != model.samples.n_units:
-        return None
-    # The forest keeps only the thresholds that it uses.
-    codes = model.grid.encode_all(FeatureReader(roles.features).read(rows.frame), workers)
-    in_order = codes[np.searchsorted(rows.positions, data.positions)]
-    if model.centring:
-        data = model.task.centred(data, read_nuisances(model, in_order, data, workers))
-    return data, replace(data, grid=model.grid, codes=in_order)
-
-
-def lesson_again(model: Model, data: Dataset, coded: Dataset) -> Lesson:
-    """From what `find_training_rows` returns, the correction's lesson, on the model's grid."""
-    assert model.correction is not None
-    lesson = lesson_of(model.task, data, model.settings.seed, model.correction.n_members)
-    return replace(lesson, data=replace(lesson.data, grid=coded.grid, codes=coded.codes))
-
-
-def require_training_rows(
-    model: Model, frame: Any, what: str, workers: Workers
-) -> tuple[Dataset, Dataset]:
-    """Like `find_training_rows`, but refuse other rows."""
-    checks.require_columns(model.roles.names, frames.names_of(frame), "training")
-    found = find_training_rows(model, frame, workers)
-    if found is None:
-        raise InputError(
-            f"{what} needs the {len(model.positions):,} rows that the forest was trained on, in "
-            "any order, and this frame's fingerprint differs. Pass the training frame unchanged."
-        )
-    return found

@@ -1,8 +1,7 @@
 """A forest, and a forest for each group. Pickles name this module, so it must not move."""
 
-import html
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +11,8 @@ import pyarrow as pa
 from polars_rfvar import checks
 from polars_rfvar.data import groups
 from polars_rfvar.errors import InputError, InputTypeError
-from polars_rfvar.forest import views
+from polars_rfvar.fitting.pipeline import FitOptions
+from polars_rfvar.forest import notebook, views
 from polars_rfvar.model.model import Model
 from polars_rfvar.storage import arrow, files, grouped
 from polars_rfvar.storage.files import Location, StorageOptions
@@ -59,6 +59,17 @@ class Forest:
     @property
     def n_estimators(self) -> int:
         return self._model.settings.n_estimators
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option of `fit`, as it was resolved. With `target`, they give the same forest."""
+        roles, settings = self._model.roles, self._model.settings
+        ways = {name: way for name, way in zip(self.features, roles.monotone, strict=False) if way}
+        found = asdict(settings) | roles.task.options | {"monotone": ways or None}
+        found["correction_min_leaf"] = settings.correction_min_leaf or 1
+        found |= {"weights": roles.weights, "cluster": roles.cluster}
+        found |= {"min_samples_leaf": None} if settings.blind else {}
+        return {"features": self.features} | {f.name: found.get(f.name) for f in fields(FitOptions)}
 
     @property
     def nodes(self) -> pa.Table:
@@ -112,17 +123,12 @@ class Forest:
         errors = {n: v for n, v in report.items() if n.startswith(headline) and v is not None}
         return (
             f"<Forest: {self.task} of {self.target!r} on {len(self.features)} features, "
-            f"{self.n_estimators} trees, {len(self._model.positions):,} rows"
+            f"{self.n_estimators} trees, {self._model.n_rows:,} rows"
             f"{''.join(f', out-of-bag {name} {value:.4g}' for name, value in errors.items())}>"
         )
 
     def _repr_html_(self) -> str:
-        facts = self.summary().row(0, named=True).items()
-        texts = {name: f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in facts}
-        rows = (
-            f"<tr><th>{html.escape(n)}</th><td>{html.escape(t)}</td></tr>" for n, t in texts.items()
-        )
-        return f"<table><caption>Forest</caption>{''.join(rows)}</table>"
+        return notebook.of_forest(self._model, self.summary().row(0, named=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -180,11 +186,17 @@ class GroupedForests(Mapping[Any, Forest]):
     def __repr__(self) -> str:
         return f"<GroupedForests: {len(self)} forests by {', '.join(map(repr, self.by))}>"
 
+    def _repr_html_(self) -> str:
+        return notebook.titled(repr(self)[1:-1], self.summary()._repr_html_())
+
+
+AnyForest = Forest | GroupedForests
+
 
 def load(path: Location, *, storage_options: StorageOptions = None) -> Forest:
     """Read a saved forest. The file is checked completely, and no code in it is run."""
     table = files.read(path, storage_options)
-    if "group_check" in table.column_names:
+    if grouped.is_grouped(table):
         raise InputError(f"{path} holds a forest for each group. Read it with load_grouped.")
     return Forest.from_arrow(table)
 
@@ -201,7 +213,9 @@ def keys_of(forests: GroupedForests) -> pl.DataFrame:
 def model_of(forest: Any) -> Model:
     """Open a verb's `forest` argument."""
     if isinstance(forest, GroupedForests):
-        raise InputTypeError("This needs a single forest. Pick a group's with forests[key].")
+        raise InputTypeError(
+            "This needs a single forest. Pick a group's with forests[key] in Python."
+        )
     if not isinstance(forest, Forest):
         raise InputTypeError(f"Expected a Forest from fit or load, not {type(forest).__name__}.")
     return forest._model

@@ -1,5 +1,7 @@
 """A model's nodes and inbag counts as tables for people to query."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import polars as pl
 
 from polars_rfvar.arrays import NamedArrays, offsets_of
 from polars_rfvar.data.frames import as_lists
+from polars_rfvar.model.bags import Bag
 from polars_rfvar.model.model import Model
 from polars_rfvar.parallel import ranges
 from polars_rfvar.storage.columnar import flatten
@@ -97,14 +100,20 @@ def nodes(model: Model) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal").sort("stage", "tree", "node")
 
 
-def inbag(model: Model) -> pl.DataFrame:
-    order = np.argsort(model.positions)
-    units = order if model.clusters is None else model.clusters[order]
-    parts = []
-    for trees in ranges(model.settings.n_estimators, 2**22 // len(order)):
-        counts, filling = model.samples.counts(trees), model.samples.filling(trees)
+def _drawn(bag: Bag, first_row: int) -> Iterator[pl.DataFrame]:
+    """Rows that had no positions are numbered through the shards."""
+    n_rows = bag.n_rows
+    positions = bag.positions if len(bag.positions) else first_row + np.arange(n_rows)
+    order = np.argsort(positions)
+    units = order if bag.clusters is None else bag.clusters[order]
+    for trees in ranges(len(bag.samples.bits), 2**22 // n_rows):
+        counts, filling = bag.samples.counts(trees), bag.samples.filling(trees)
         tree, row = np.nonzero(counts[:, units])
-        cells = tree, units[row]
-        drawn = [tree + trees.start, model.positions[order[row]], counts[cells], filling[cells] > 0]
-        parts.append(pl.DataFrame(dict(zip(INBAG, drawn, strict=True)), INBAG))
-    return pl.concat(parts)
+        cells, tree = (tree, units[row]), tree + trees.start + bag.trees.start
+        drawn = [tree, positions[order[row]], counts[cells], filling[cells] > 0]
+        yield pl.DataFrame(dict(zip(INBAG, drawn, strict=True)), INBAG)
+
+
+def inbag(model: Model) -> pl.DataFrame:
+    firsts = offsets_of([bag.n_rows for bag in model.bags])
+    return pl.concat(chain.from_iterable(map(_drawn, model.bags, firsts)))

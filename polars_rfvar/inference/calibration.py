@@ -83,7 +83,9 @@ def _measure(estimator: Estimator, data: Dataset, rows: np.ndarray, workers: Wor
         columns = np.stack([estimate.unbiased, scatter, v, shape_of(v, found, estimand), noise])
         return columns.reshape(-1, *found.estimate.shape)
 
-    parts = map_out_of_bag(model, data, rows, estimand, measure, workers, keep_trees=True)
+    parts = map_out_of_bag(
+        model, model.bags[0].samples, data, rows, estimand, measure, workers, keep_trees=True
+    )
     return np.concatenate(parts, axis=1)
 
 

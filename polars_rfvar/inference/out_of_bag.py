@@ -10,6 +10,7 @@ from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.errors import InputError
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction, read_forest, row_blocks
+from polars_rfvar.model.samples import Samples
 from polars_rfvar.parallel import Workers
 from polars_rfvar.tasks.estimand import Estimand
 
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 
 def map_out_of_bag(
     model: Model,
+    samples: Samples,
     data: Dataset,
     rows: np.ndarray,
     estimand: Estimand,
@@ -29,7 +31,7 @@ def map_out_of_bag(
 
     def run(block: slice) -> Result:
         chosen = rows[block]
-        usable = model.samples.left_out(chosen if data.clusters is None else data.clusters[chosen])
+        usable = samples.left_out(chosen if data.clusters is None else data.clusters[chosen])
         codes = np.take(data.codes, chosen, axis=0)
         return function(read_forest(model, codes, estimand, usable, keep_trees, keep_trees))
 
@@ -39,11 +41,11 @@ def map_out_of_bag(
 
 
 def out_of_bag_estimates(
-    model: Model, data: Dataset, workers: Workers, estimand: Estimand
+    model: Model, samples: Samples, data: Dataset, workers: Workers, estimand: Estimand
 ) -> Floats:
     rows = np.arange(data.n_rows)
     return np.concatenate(
-        map_out_of_bag(model, data, rows, estimand, lambda p: p.estimate, workers)
+        map_out_of_bag(model, samples, data, rows, estimand, lambda p: p.estimate, workers)
     )
 
 

@@ -12,6 +12,7 @@ from polars_rfvar.errors import InputError
 from polars_rfvar.inference import constants, published
 from polars_rfvar.inference.jackknives import FORMS, QuadraticForm
 from polars_rfvar.inference.published import Estimate, Spread
+from polars_rfvar.model.bags import Bag
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction
 from polars_rfvar.parallel import ranges
@@ -60,19 +61,19 @@ def choose_method(model: Model, method: Method | None) -> Method:
     return method or next(name for name, designs in DESIGNS.items() if settings.sampling in designs)
 
 
-def quadratic_form(model: Model, method: str) -> QuadraticForm:
-    if method not in model.cache:
-        samples, n_trees = model.samples, model.settings.n_estimators
+def quadratic_form(model: Model, bag: Bag, method: str) -> QuadraticForm:
+    if (key := (method, bag.trees.start)) not in model.cache:
+        samples, n_trees = bag.samples, len(bag.samples.bits)
         size = n_trees * min(n_trees, samples.n_units)
         limits.check(
             size, limits.JACKKNIFE_CELLS, "cells for a jackknife", "Use sampling='matched'."
         )
         units = ranges(samples.n_units, max(1024, 2**21 // n_trees), multiple=8)
-        model.cache[method] = FORMS[method](
+        model.cache[key] = FORMS[method](
             lambda: (samples.counts(units=block) for block in units),
             model.settings.sampling == "bootstrap",
         )
-    return model.cache[method]
+    return model.cache[key]
 
 
 def spread_of(found: Prediction, group_size: int) -> Spread:
@@ -114,8 +115,8 @@ class Estimator:
         cls, model: Model, estimand: Estimand, method: Method | None = None, calibrate: bool = True
     ) -> "Estimator":
         method = choose_method(model, method)
-        if method in FORMS:  # built now, and not by every thread at once
-            quadratic_form(model, method)
+        for bag in model.bags * (method in FORMS):  # built now, and not by every thread at once
+            quadratic_form(model, bag, method)
         return cls(model, estimand, method, calibrate)
 
     def _ratios(self, name: str, found: Prediction) -> Floats:
@@ -124,12 +125,23 @@ class Estimator:
         return np.tile([getattr(pool, name) for pool in pools], len(found.estimate))
 
     def estimate(self, spread: Spread) -> Estimate:
+        """Shards are independent, so their variances add."""
+        if len(bags := self.model.bags) == 1:
+            return self._of_bag(bags[0], spread)
+        totals = np.zeros((3, spread.deviations.shape[1]))
+        for bag in bags:
+            own = self._of_bag(bag, part := spread.of(bag.trees))
+            square = np.square(np.divide(part.n_trees, spread.n_trees))
+            totals += square * own.published, square * own.unbiased, (square * own.scatter) ** 2
+        return Estimate(totals[0], totals[1], np.sqrt(totals[2]))
+
+    def _of_bag(self, bag: Bag, spread: Spread) -> Estimate:
         if self.method in FORMS:
-            return quadratic_form(self.model, self.method).estimate(spread)
+            return quadratic_form(self.model, bag, self.method).estimate(spread)
         if self.method == "little_bags":
             return published.little_bags(spread, not self.calibrate)
         if self.method == "mentch_hooker":
-            n_units = self.model.samples.n_units
+            n_units = bag.samples.n_units
             return published.mentch_hooker(spread, self.model.settings.n_draws(n_units), n_units)
         return published.matched(spread)
 
@@ -158,7 +170,7 @@ class Estimator:
         settings, typical = self.model.settings, multiple * self._ratios("to_spread", found)
         share = settings.max_samples
         bound = share if settings.sampling == "bootstrap" else share / (1 - share)
-        most = constants.BOUND_SLACK * bound
+        most = constants.BOUND_SLACK * bound / len(self.model.bags)
 
         def steady(estimate: Estimate, v: Floats) -> Floats:
             centre = estimate.unbiased - estimate.scatter**2 / (typical * v)

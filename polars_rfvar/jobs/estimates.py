@@ -1,5 +1,6 @@
 """A forest's estimates for rows that have their outcome, as its measures read them."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.judging import fair_estimate
 from polars_rfvar.correction.reading import own_sums, read_committee
 from polars_rfvar.data.dataset import Dataset
-from polars_rfvar.fitting.rows import lesson_again
+from polars_rfvar.fitting.training import Training
 from polars_rfvar.inference.out_of_bag import out_of_bag_estimates, require_out_of_bag
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import read_forest, row_blocks
@@ -26,15 +27,19 @@ def held_out_estimate(model: Model, data: Dataset, estimand: Estimand, workers: 
     return model.within_bounds(estimate) if is_bounded else estimate
 
 
-def out_of_bag_estimate(model: Model, data: Dataset, coded: Dataset, workers: Workers) -> Floats:
-    """For what `find_training_rows` returns."""
-    task, what = model.task, "Scoring the training rows"
+def out_of_bag_estimate(rows: Training, workers: Workers) -> tuple[Dataset, Floats]:
+    """Return the rows, without their features, and the estimate of each."""
+    model, task, what = rows.model, rows.model.task, "Scoring the training rows"
+    data = replace(rows.data.without_features(), clusters=rows.data.clusters)
     if model.correction is None:
         require_out_of_bag(model, what)
-        return out_of_bag_estimates(model, coded, workers, task.estimand)
+        return data, out_of_bag_estimates(model, rows.samples, rows.coded, workers, task.estimand)
     model.require_no_copies(what)
-    lesson = lesson_again(model, data, coded)
-    sums = own_sums(
-        model.committees[0], lesson.n_members, lesson.folds, coded.codes, task.sum_units
-    )
-    return fair_estimate(model, lesson, sums)
+    lesson, trees = rows.lesson, model.committees[0]
+    sums = own_sums(trees, lesson.n_members, lesson.folds, rows.coded.codes, task.sum_units)
+    return data, fair_estimate(model, lesson, sums)
+
+
+def joined(shards: list[tuple[Dataset, Floats]]) -> tuple[Dataset, Floats]:
+    parts, estimates = zip(*shards, strict=True)
+    return Dataset.concatenate(parts), np.concatenate(estimates)

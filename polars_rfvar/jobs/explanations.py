@@ -57,6 +57,7 @@ class Explainer(StreamedListJob):
     ) -> None:
         self.scoring, self.intervals, self.top_k, self.id = scoring, intervals, top_k, id
         self.inputs = scoring.model.roles.feature_names
+        self.reads_plain_trees = scoring.reads_plain_trees
         if clashes := {BASELINE, OTHER}.intersection(self.inputs):
             raise InputError(
                 f"explain needs the name {checks.listed(clashes)}. Rename the feature."

@@ -49,6 +49,11 @@ class EachGroup:
         for note in notes:
             self._notes.setdefault(note.topic, []).append((key, note))
 
+    def absorb(self, other: "EachGroup") -> None:
+        self.left_out += other.left_out
+        for topic, notes in other._notes.items():
+            self._notes.setdefault(topic, []).extend(notes)
+
     def report(self, n_groups: int, outcome: str = "", but: str = "") -> None:
         """`but` names a function whose warnings were given for the whole table."""
         if self.left_out and len(self.left_out) == n_groups:
@@ -77,6 +82,7 @@ class ByGroup(RowJob):
         jobs = list(filter(None, self.members.values()))
         self.inputs = list(dict.fromkeys([*self.by, *jobs[0].inputs]))
         self.needs_all_rows = jobs[0].needs_all_rows
+        self.reads_plain_trees = any(job.reads_plain_trees for job in jobs)
         self.schema = {name: kind for job in jobs for name, kind in job.schema.items()}
 
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:

@@ -16,6 +16,8 @@ _NOVEL = 0.95
 
 
 class Novelty(RowJob):
+    reads_plain_trees = False
+
     def __init__(self, model: Model, workers: Workers) -> None:
         if model.profile is None:
             raise InputError(

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar.arrays import Floats
+from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.errors import InputError, TooFewRowsError
-from polars_rfvar.fitting.rows import require_training_rows
+from polars_rfvar.fitting.training import require_training_rows
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.out_of_bag import require_out_of_bag
 from polars_rfvar.jobs.predictors import Predictor
@@ -24,9 +25,7 @@ _BELOW_ROUNDING = 1 - 1e-6  # scores are stored in single precision
 
 def _about_weights(model: Model) -> str | None:
     """Return advice, if the weights have cut the table of residuals short."""
-    if model.correction and 4 * (effective := model.correction.effective_rows) <= len(
-        model.positions
-    ):
+    if model.correction and 4 * (effective := model.correction.effective_rows) <= model.n_rows:
         return f"even out the weights, which leave only {effective:,.0f} effective rows"
     return None
 
@@ -86,7 +85,8 @@ class CorrectedQuantiles(Predictor):
         super().__init__(replace(scoring, with_noise=True))
 
     def learn(self, reference: pl.DataFrame) -> None:
-        require_training_rows(self.scoring.model, reference, "train", self.scoring.workers)
+        model, workers = self.scoring.model, self.scoring.workers
+        require_training_rows(model, reference, lambda *_: None, "train", workers)
 
     def measure(self, found: Prediction) -> Floats:
         assert found.noise is not None and found.doubt is not None
@@ -103,10 +103,11 @@ class CurveQuantiles(RowJob):
         self.inputs, self.schema = scoring.model.roles.feature_names, floats(levels)
 
     def learn(self, reference: pl.DataFrame) -> Floats:
-        data, _ = require_training_rows(
-            self.scoring.model, reference, "train", self.scoring.workers
+        model, workers = self.scoring.model, self.scoring.workers
+        shards = require_training_rows(
+            model, reference, lambda rows, _: rows.data.without_features(), "train", workers
         )
-        return self.scoring.model.task.quantile_grid(data)
+        return model.task.quantile_grid(Dataset.concatenate(shards))
 
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
         times = np.append(self.learnt, np.nan)

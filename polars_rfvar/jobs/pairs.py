@@ -8,10 +8,11 @@ import polars as pl
 from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data import frames
+from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.data.features import kind_of, values_of
 from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.errors import InputTypeError
-from polars_rfvar.fitting.rows import require_training_rows
+from polars_rfvar.fitting.training import Training, require_training_rows
 from polars_rfvar.inference.intervals import as_series
 from polars_rfvar.inference.out_of_bag import require_out_of_bag
 from polars_rfvar.jobs.columns import schema_of
@@ -19,7 +20,14 @@ from polars_rfvar.jobs.scoring import Scoring
 from polars_rfvar.jobs.shapes import QUOTED, ListJob, Reference, RowJob
 from polars_rfvar.kernels.leaves.pairs import Pairs
 from polars_rfvar.kernels.routing.route import SKIPPED
-from polars_rfvar.neighbors.leaf_index import LeafIndex, index_rows, index_training
+from polars_rfvar.neighbors.leaf_index import (
+    LeafIndex,
+    Members,
+    index_rows,
+    index_training,
+    members_of,
+)
+from polars_rfvar.parallel import Workers
 
 
 def _leaves(scoring: Scoring, columns: FeatureValues, rows: slice) -> Codes:
@@ -28,8 +36,14 @@ def _leaves(scoring: Scoring, columns: FeatureValues, rows: slice) -> Codes:
 
 
 def _training_indexes(scoring: Scoring, train: pl.DataFrame) -> Iterable[LeafIndex]:
-    _, data = require_training_rows(scoring.model, train, "train", scoring.workers)
-    return index_training(scoring.model, data, scoring.estimand.kerf, scoring.workers)
+    model = scoring.model
+
+    def listed(rows: Training, workers: Workers) -> list[tuple[Dataset, Members]]:
+        bags, data = model.bags[rows.shard : rows.shard + 1], rows.coded
+        return [(data.without_features(), members_of(model, bag, data, workers)) for bag in bags]
+
+    shards = require_training_rows(model, train, listed, "train", scoring.workers)
+    return index_training(model, [bag for own in shards for bag in own], scoring.estimand.kerf)
 
 
 class Pairing(ListJob):
@@ -125,13 +139,20 @@ class Quantiles(RowJob):
         self.scoring, self.inputs = scoring, scoring.model.roles.feature_names
         self.schema = schema_of(scoring.estimand, levels)
 
-    def _units(self, train: pl.DataFrame) -> np.ndarray:
-        """Return each row's unit in training, or -1 if it was left out."""
-        model, units = self.scoring.model, np.full(train.height, -1)
+    def _places(self, train: pl.DataFrame) -> np.ndarray:
+        """Return each row's shard and its unit there, or -1 if training left it out."""
+        model, places = self.scoring.model, np.full((2, train.height), -1)
         require_out_of_bag(model, "oob=True")
-        _, data = require_training_rows(model, train, "oob=True", self.scoring.workers)
-        units[data.positions] = np.arange(data.n_rows) if data.clusters is None else data.clusters
-        return units
+
+        def note(rows: Training, _: Workers) -> None:
+            data = rows.data
+            places[0, data.positions] = rows.shard
+            places[1, data.positions] = (
+                np.arange(data.n_rows) if data.clusters is None else data.clusters
+            )
+
+        require_training_rows(model, train, note, "oob=True", self.scoring.workers)
+        return places
 
     def learn(self, reference: pl.DataFrame) -> list[LeafIndex]:
         indexes = enumerate(_training_indexes(self.scoring, reference))
@@ -139,13 +160,14 @@ class Quantiles(RowJob):
 
     def __call__(self, batch: pl.DataFrame) -> list[pl.Series]:
         scoring, columns = self.scoring, self.scoring.reader.read(batch)
-        units = self._units(batch) if self.needs_all_rows else None
+        shards, units = self._places(batch) if self.needs_all_rows else np.empty((2, 0), int)
 
         def quantiles(rows: slice) -> Floats:
             leaves = _leaves(scoring, columns, rows)
-            if units is not None:
-                drawn = scoring.model.samples.left_out(np.maximum(units[rows], 0)) == 0
-                leaves[(drawn & (units[rows] >= 0)).T] = SKIPPED
+            for shard, bag in enumerate(scoring.model.bags * self.needs_all_rows):
+                own = np.flatnonzero(shards[rows] == shard)
+                left_out = bag.samples.left_out(units[rows][own]).T
+                leaves[own, bag.trees] = np.where(left_out, leaves[own, bag.trees], SKIPPED)
             return np.hstack(
                 [i.quantiles(leaves, self.levels)[:, self.places] for i in self.learnt]
             )

@@ -20,6 +20,7 @@ class Predictor(RowJob):
 
     def __init__(self, scoring: Scoring) -> None:
         self.scoring, self.inputs = scoring, scoring.model.roles.feature_names
+        self.reads_plain_trees = scoring.reads_plain_trees
         self.schema = scoring.estimand.verdict_schema | schema_of(scoring.estimand, self.stems)
 
     def measure(self, found: Prediction) -> Floats:
@@ -57,6 +58,7 @@ class Contraster(RowJob):
     def __init__(self, scoring: Scoring, intervals: Intervals) -> None:
         self.scoring, self.intervals = replace(scoring, keep_trees=True), intervals
         self.inputs = [*scoring.model.roles.feature_names, COMPUTED]
+        self.reads_plain_trees = scoring.reads_plain_trees
         self.schema = schema_of(scoring.estimand, intervals.stems)
 
     def rehearse(self, no_rows: pl.DataFrame) -> None:

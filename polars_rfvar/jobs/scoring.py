@@ -14,7 +14,7 @@ from polars_rfvar.data.features import values_of
 from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.data.reader import FeatureReader
 from polars_rfvar.errors import InputError, InputTypeError
-from polars_rfvar.fitting.rows import lesson_again, require_training_rows
+from polars_rfvar.fitting.training import Training, require_training_rows
 from polars_rfvar.inference.out_of_bag import map_out_of_bag, require_out_of_bag
 from polars_rfvar.jobs.shapes import COMPUTED
 from polars_rfvar.model.correction import Correction, OutputErrors
@@ -36,6 +36,7 @@ class Scoring:
     workers: Workers
     keep_trees: bool = False
     with_noise: bool = False
+    reads_plain_trees = True
 
     def of(
         self, batch: pl.DataFrame, changes: dict[str, pl.Series] | None = None
@@ -61,13 +62,18 @@ class Scoring:
     ) -> Floats:
         """Score the training frame, each row by the trees that did not draw it."""
         require_out_of_bag(self.model, "oob=True")
-        _, data = require_training_rows(self.model, train, "oob=True", self.workers)
-        rows, keep = np.arange(data.n_rows), self.keep_trees or self.with_noise
-        parts = map_out_of_bag(self.model, data, rows, self.estimand, measure, self.workers, keep)
-        measures = np.empty((len(parts[0]), train.height, parts[0].shape[2]))
-        measures[:, data.positions] = np.concatenate(parts, axis=1)
+        keep = self.keep_trees or self.with_noise
+
+        def of_shard(own: Training, workers: Workers) -> tuple[Codes, Floats]:
+            given = own.samples, own.coded, np.arange(own.data.n_rows), self.estimand
+            parts = map_out_of_bag(self.model, *given, measure, workers, keep)
+            return own.data.positions, np.concatenate(parts, axis=1)
+
+        found = require_training_rows(self.model, train, of_shard, "oob=True", self.workers)
+        measures = np.empty((len(found[0][1]), train.height, found[0][1].shape[2]))
         unused = np.ones(train.height, bool)
-        unused[data.positions] = False
+        for positions, part in found:
+            measures[:, positions], unused[positions] = part, False
         if unused.any():  # rows that training left out are out of every bag
             measures[:, unused] = self.measure(unused.sum(), self.of(train.filter(unused)), measure)
         return measures
@@ -132,6 +138,7 @@ class CorrectedScoring(Scoring):
     correction: Correction
     for_means: bool = False
     crossed: bool = False  # whether means use their products of features, too noisy for one row
+    reads_plain_trees = False
 
     def of_means(self, crossed: bool) -> Self:
         """An adjusted chance may pass 0 or 1, so it gets a normal interval, cut short of them."""
@@ -161,9 +168,12 @@ class CorrectedScoring(Scoring):
     def measure_out_of_bag(
         self, train: pl.DataFrame, measure: Callable[[Prediction], Floats]
     ) -> Floats:
-        model, own = self.model, np.full(train.height, -1, np.int32)
-        lesson = lesson_again(model, *require_training_rows(model, train, "oob=True", self.workers))
-        own[lesson.data.positions] = lesson.folds
+        own = np.full(train.height, -1, np.int32)
+
+        def note(rows: Training, _: Workers) -> None:
+            own[rows.data.positions] = rows.lesson.folds
+
+        require_training_rows(self.model, train, note, "oob=True", self.workers)
         predict = partial(self._predict, self.reader.read(train), own=own)
         return self.measure(train.height, predict, measure)
 

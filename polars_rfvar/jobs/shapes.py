@@ -12,6 +12,7 @@ import polars as pl
 
 from polars_rfvar import checks, limits
 from polars_rfvar.data.frames import collect
+from polars_rfvar.data.sources import Source
 from polars_rfvar.errors import InputError
 
 Result = TypeVar("Result", covariant=True)
@@ -36,6 +37,7 @@ class Job:
     schema: Schema
     reference: Reference | None = None
     learnt: Any = None
+    reads_plain_trees = True  # if not, a much smaller forest will do on other machines
 
     def learn(self, reference: pl.DataFrame) -> Any:
         """Return what the job needs of its reference. It may be sent to other machines."""
@@ -124,12 +126,11 @@ class TotalJob(Job, ABC):
 
 @dataclass
 class TableJob(Job, Generic[Result]):
-    """The whole table at once. With no `inputs` it reads every column, or those of `select`."""
+    """The whole table, to collect or to take in shards. With no `inputs`, it may read any."""
 
     inputs: list[str]
     schema: Schema
-    run: Callable[[Any], Result]
-    select: Callable[[pl.Schema], list[str]] | None = None
+    run: Callable[[Source], Result]
 
 
 def floats(names: Iterable[str]) -> Schema:

@@ -32,6 +32,7 @@ class Means(TotalJob):
     ) -> None:
         self.scoring, self.intervals = replace(scoring, keep_trees=True), intervals
         self.keys, self.weights = key_names(by), weights
+        self.reads_plain_trees = scoring.reads_plain_trees
         self.inputs = [*scoring.model.roles.feature_names, *[COMPUTED] * self.difference]
         self.schema = schema_of(scoring.estimand, intervals.stems)
 

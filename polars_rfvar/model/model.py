@@ -11,12 +11,12 @@ from polars_rfvar.arrays import Codes, Floats
 from polars_rfvar.data.grid import Grid
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.errors import InputError
+from polars_rfvar.model.bags import Bag, Sharding
 from polars_rfvar.model.correction import N_CENTRING_MEMBERS, Correction, OutputErrors
 from polars_rfvar.model.profile import Profile
 from polars_rfvar.model.roles import Roles
-from polars_rfvar.model.samples import Samples
 from polars_rfvar.model.settings import Settings
-from polars_rfvar.model.trees import Trees
+from polars_rfvar.model.trees import Trees, drop_unused_thresholds
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.task import Task
 
@@ -31,6 +31,10 @@ class Pool:
     noise_floor: Annotated[float, Meta(ge=0)] = 0.0  # added to the noise that scales `residuals`
     residuals: tuple[float, ...] = ()  # ascending, each over its row's noise; equally likely
 
+    def times(self, factor: float) -> "Pool":
+        """The pool of a forest whose sampling variance is larger by a factor."""
+        return replace(self, to_spread=self.to_spread * factor, to_shape=self.to_shape * factor)
+
 
 @dataclass(frozen=True, eq=False)
 class Header:
@@ -44,8 +48,17 @@ class Header:
     report: dict[str, bool | int | float | None]  # the measured part of `summary()`
     correction: Correction | None = field(default=None, kw_only=True)
     profile: Profile | None = field(default=None, kw_only=True)  # None in older files
+    sharding: Sharding | None = field(default=None, kw_only=True)
     # The stages of each committee that centres the outcome.
     centring_stages: tuple[Annotated[int, Meta(ge=1)], ...] = field(default=(), kw_only=True)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.report.get("n_rows") or 0)
+
+    @property
+    def n_units(self) -> int:
+        return int(self.report.get("n_clusters") or self.n_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +67,7 @@ class Model(Header):
 
     grid: Grid
     stages: tuple[Trees, ...]  # the plain trees. Version 1's `bias_correction` added a second
-    samples: Samples  # the same for every stage
-    positions: Codes  # where each training row was in its frame
-    clusters: Codes | None
+    bags: tuple[Bag, ...]  # one, or one for each shard that has trees. The same for every stage
     committees: tuple[Trees, ...] = ()  # the correction's: for the estimate, then for its noise
     centring: tuple[Trees, ...] = ()  # a committee for each of the task's nuisances
     has_copies: bool = False  # whether `resample` repeated its rows; never saved
@@ -65,6 +76,16 @@ class Model(Header):
     @property
     def task(self) -> Task:
         return self.roles.task
+
+    def without_plain_trees(self) -> "Model":
+        """A much smaller model, to send to other machines for work that reads none of them."""
+        committees, centring = (
+            tuple(replace(trees, splits=trees.splits.copy()) for trees in own)
+            for own in (self.committees, self.centring)
+        )
+        grid = drop_unused_thresholds(committees + centring, self.grid)
+        kept: dict[str, Any] = {"grid": grid, "committees": committees, "centring": centring}
+        return replace(self, stages=(), bags=(), cache={}, **kept)
 
     def require_no_copies(self, what: str) -> None:
         if self.has_copies:

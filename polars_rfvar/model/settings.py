@@ -56,6 +56,18 @@ class ForestOptions(Options):
         "By default it is on, unless `sampling`, `splitter`, `honest` or `max_samples=0.5` asks "
         "for a published forest. False is the plain forest.",
     )
+    correction_min_leaf: int | None = option(
+        None,
+        "The smallest leaf in the correction's trees. By default `min_samples_leaf` if that is "
+        "given, or else 1.",
+        check=within(1),
+    )
+    shard_rows: int | None = option(
+        None,
+        "The most rows held at once. A longer table is fitted in shards. By default 1,048,576, or "
+        "fewer for a wide table, or more if clusters are large.",
+        check=within(20, 2**62),
+    )
     seed: int = option(0, "It governs every sample, cut and shuffle.", check=SEEDS)
 
     def __post_init__(self) -> None:
@@ -215,6 +227,7 @@ def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> 
         corrected = roles.task.corrects_by_default(n_rows) and not published and share != 0.5
     filled: dict[str, Any] = {
         "bias_correction": corrected,
+        "correction_min_leaf": options.correction_min_leaf or options.min_samples_leaf or 1,
         "max_features": _max_features(options.max_features, len(roles.features)),
         "min_samples_leaf": options.min_samples_leaf
         or _default_leaf(roles, n_rows, options.honest, corrected),

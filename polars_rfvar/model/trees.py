@@ -70,6 +70,14 @@ class Trees:
         """Some of the trees, to `route` through. They keep their leaves' numbers."""
         return replace(self, roots=self.roots[chosen])
 
+    def part(self, run: slice) -> "Trees":
+        """A run of the trees, numbered afresh and with bare leaves."""
+        starts = self.leaf_starts[run.start : run.stop + 1]
+        first_leaf, first_split = int(starts[0]), int(starts[0]) - run.start
+        splits = self.splits[first_split : starts[-1] - run.stop].copy()
+        record.relocate(splits, roots := self.roots[run].copy(), -first_split, -first_leaf, 0)
+        return Trees(splits, self.sets, roots, starts - starts[0], Leaves())
+
     def times(self, count: int) -> "Trees":
         return Trees.concatenate([self] * count)
 
@@ -97,6 +105,17 @@ class Trees:
         return cls(
             splits, sets, roots, np.append(firsts, np.int32(len(whole["size"]))), Leaves(whole)
         )
+
+
+def onto_one_grid(parts: Sequence[tuple[Sequence[Trees], Grid]]) -> Grid:
+    """Return the grid that has every part's thresholds. The trees' cuts change in place."""
+    own_tables = [np.split(grid.thresholds, grid.starts[1:-1]) for _, grid in parts]
+    tables = [np.unique(np.concatenate(own)) for own in zip(*own_tables, strict=True)]
+    for (stages, grid), own in zip(parts, own_tables, strict=True):
+        numbers = np.concatenate(list(map(np.searchsorted, tables, own))).astype(np.int32) + 1
+        for trees in stages:
+            record.renumber_cuts(trees.splits, grid.starts, numbers, False)
+    return Grid.of(tables, parts[0][1].n_codes)
 
 
 def drop_unused_thresholds(stages: Sequence[Trees], grid: Grid) -> Grid:

@@ -1,15 +1,18 @@
 """Which rows of one table share leaves with the rows of another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Floats, Offsets, offsets_of
+from polars_rfvar.arrays import Codes, Counts, Floats, offsets_of
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.errors import InputError
 from polars_rfvar.kernels.leaves.pairs import Occupants, Pairs, find_quantiles, share_leaves
+from polars_rfvar.model.bags import Bag
 from polars_rfvar.model.model import Model
+from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers, ranges
 from polars_rfvar.tasks.leaves import Draws
 
@@ -47,46 +50,80 @@ class LeafIndex:
         return quantiles
 
 
-def _list_members(
-    model: Model, codes: Codes, data: Dataset | None, workers: Workers
-) -> tuple[Offsets, Codes, int]:
-    trees = model.stages[0]
+class Members(NamedTuple):
+    """Rows listed by leaf."""
 
-    def members(run: slice) -> tuple[np.ndarray, Codes]:
-        counts = np.ones((run.stop - run.start, len(codes)), np.uint8)
-        if data is not None:
-            counts = data.by_row(model.samples.filling(run))
-        leaf_starts = trees.leaf_starts[run.start : run.stop + 1]
+    sizes: np.ndarray
+    rows: Codes
+
+
+def _list_members(
+    trees: Trees,
+    chosen: slice,
+    codes: Codes,
+    counts_of: Callable[[slice], Counts],
+    workers: Workers,
+) -> Members:
+    def members(own: slice) -> tuple[np.ndarray, Codes]:
+        run = slice(chosen.start + own.start, chosen.start + own.stop)
+        counts, leaf_starts = counts_of(own), trees.leaf_starts[run.start : run.stop + 1]
         starts, rows = Draws(counts, trees.route(codes, run, counts), leaf_starts).members()
         return np.diff(starts), rows
 
-    runs = ranges(trees.n_trees, _CELLS_A_BLOCK // max(len(codes), 1), workers.n_threads)
-    sizes, rows = map(np.concatenate, zip(*workers.map(members, runs), strict=True))
-    return offsets_of(sizes), rows, min(len(codes), trees.n_trees * int(sizes.max()))
+    most = _CELLS_A_BLOCK // max(len(codes), 1)
+    runs = ranges(chosen.stop - chosen.start, most, workers.n_threads)
+    return Members(*map(np.concatenate, zip(*workers.map(members, runs), strict=True)))
+
+
+def _most_pairs(model: Model, sizes: np.ndarray, n_rows: int) -> int:
+    return min(n_rows, model.settings.n_estimators * int(sizes.max()))
 
 
 def index_rows(model: Model, codes: Codes, workers: Workers) -> LeafIndex:
     """Index any rows, so that a pair's total is the number of trees in which it shares a leaf."""
-    starts, members, most = _list_members(model, codes, None, workers)
-    occupants = Occupants(starts, members, np.ones(len(codes)), per_leaf=False)
-    return LeafIndex(occupants, np.arange(len(codes), dtype=np.int32), np.empty(0), most)
+
+    def once(run: slice) -> Counts:
+        return np.ones((run.stop - run.start, len(codes)), np.uint8)
+
+    trees = model.stages[0]
+    sizes, members = _list_members(trees, slice(0, trees.n_trees), codes, once, workers)
+    occupants = Occupants(offsets_of(sizes), members, np.ones(len(codes)), per_leaf=False)
+    positions = np.arange(len(codes), dtype=np.int32)
+    return LeafIndex(occupants, positions, np.empty(0), _most_pairs(model, sizes, len(codes)))
 
 
-def index_training(
-    model: Model, data: Dataset, kerf: bool, workers: Workers
-) -> Iterator[LeafIndex]:
-    """Index the rows that fill the leaves, so that totals are in proportion to forest weights.
-
-    It yields the index in the order of each column of the outcome.
-    """
+def members_of(model: Model, bag: Bag, data: Dataset, workers: Workers) -> Members:
+    """List the rows that fill the leaves of a bag's trees."""
     if len(model.stages) > 1:
         raise InputError(
             "A bias-corrected prediction is not a weighted mean of training rows. "
             "Refit with bias_correction=False."
         )
-    starts, members, most = _list_members(model, data.codes, data, workers)
+    return _list_members(
+        model.stages[0],
+        bag.trees,
+        data.codes,
+        lambda run: data.by_row(bag.samples.filling(run)),
+        workers,
+    )
+
+
+def index_training(
+    model: Model, bags: list[tuple[Dataset, Members]], kerf: bool
+) -> Iterator[LeafIndex]:
+    """Index each bag's members, so that totals are in proportion to forest weights.
+
+    It yields the index in the order of each column of the outcome.
+    """
+    parts, members = zip(*bags, strict=True)
+    data, firsts = Dataset.concatenate(parts), offsets_of([own.n_rows for own in parts])
+    sizes = np.concatenate([own.sizes for own in members])
     for outcome in data.outcome:
         order = np.argsort(outcome, kind="stable")
         ranks = np.argsort(order).astype(np.int32)
-        occupants = Occupants(starts, ranks[members], data.row_weights[order], per_leaf=not kerf)
+        listed = np.concatenate(
+            [ranks[first:][own.rows] for first, own in zip(firsts, members, strict=False)]
+        )
+        occupants = Occupants(offsets_of(sizes), listed, data.row_weights[order], per_leaf=not kerf)
+        most = _most_pairs(model, sizes, data.n_rows)
         yield LeafIndex(occupants, data.positions[order], outcome[order], most)

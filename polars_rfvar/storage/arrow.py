@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import polars as pl
 import pyarrow as pa
 
 from polars_rfvar import limits
-from polars_rfvar.arrays import NamedArrays, Offsets, offsets_of
+from polars_rfvar.arrays import Codes, NamedArrays, Offsets, offsets_of
 from polars_rfvar.data.dataset import count_units
 from polars_rfvar.errors import InputError, StoredForestError
+from polars_rfvar.model.bags import Bag
 from polars_rfvar.model.correction import N_CENTRING_MEMBERS
 from polars_rfvar.model.model import Header, Model
 from polars_rfvar.model.samples import Samples, n_planes
@@ -69,7 +71,7 @@ def _offsets(name: str, columns: NamedArrays, leaf_starts: Any) -> Offsets:
 
 
 def checksum(
-    header: str, lists: list[str], stages: Sequence[NamedArrays], n_leaves: Any, bits: Any
+    header: str, lists: list[str], stages: Sequence[NamedArrays], n_leaves: Any, bags: Sequence[Bag]
 ) -> str:
     digest = hashlib.sha256(header.encode())
     for columns, sizes in zip(stages, n_leaves, strict=True):
@@ -80,7 +82,8 @@ def checksum(
                 values = np.nan_to_num(values, nan=0, posinf=np.inf, neginf=-np.inf)
             digest.update(len(values).to_bytes(8, "little"))
             digest.update(np.ascontiguousarray(values).data)
-    digest.update(bits)
+    for bag in bags:
+        digest.update(bag.samples.bits.data)
     return digest.hexdigest()
 
 
@@ -88,12 +91,16 @@ def to_table(model: Model) -> pa.Table:
     numbered, none = list(model.numbered()), np.empty(0, np.int32)
     parts = [flatten(trees, model.grid) for trees, _, _ in numbered]
     for index, columns in enumerate(parts):
-        columns["row_position"] = none if index else model.positions
-        columns["row_cluster"] = none if index or model.clusters is None else model.clusters
+        bags = () if index else model.bags
+        columns["row_position"] = np.concatenate([none, *(bag.positions for bag in bags)])
+        columns["row_cluster"] = np.concatenate(
+            [none, *(b.clusters for b in bags if b.clusters is not None)]
+        )
     n_leaves = [np.diff(trees.leaf_starts) for trees, _, _ in numbered]
     used = [name for name in _LISTS if any(len(columns[name]) for columns in parts)]
     header = write_header(model, used)
-    digest, tables = checksum(header, used, parts, n_leaves, model.samples.bits), list[pa.Table]()
+    digest, tables = checksum(header, used, parts, n_leaves, model.bags), list[pa.Table]()
+    inbag = [bytes(bits) for bag in model.bags for bits in bag.samples.bits]
     for columns, (trees, stages, numbers) in zip(parts, numbered, strict=True):
         lists = {
             name: pa.ListArray.from_arrays(
@@ -108,7 +115,7 @@ def to_table(model: Model) -> pa.Table:
             "header": [None if tables else header] + [None] * (trees.n_trees - 1),
             "stage": stages,
             "tree": numbers,
-            "inbag": [b""] * trees.n_trees if tables else list(map(bytes, model.samples.bits)),
+            "inbag": [b""] * trees.n_trees if tables else inbag,
         }
         tables.append(pa.table(scalars | lists, SCHEMA))
     return pa.concat_tables(tables)
@@ -195,18 +202,41 @@ def _check_leaves(columns: NamedArrays, statistics: list[Statistic]) -> None:
         require(_within(values, *own.bounds), f"its {name} is out of range")
 
 
-def _read_samples(rows: pa.Table, columns: NamedArrays, header: Header) -> Samples:
-    settings, clusters = header.settings, columns["row_cluster"]
-    n_rows = len(columns["row_position"])
-    valid = 2 <= n_rows <= limits.ROWS and _within(columns["row_position"], 0, 2**31)
+def _read_bag(
+    header: Header, trees: slice, blobs: list[bytes], n_rows: int, positions: Codes, clusters: Codes
+) -> Bag:
+    settings = header.settings
+    valid = 2 <= n_rows <= limits.ROWS and len(positions) in (0, n_rows)
     valid &= len(clusters) == n_rows * (header.roles.cluster is not None)
-    require(valid and _within(clusters, 0, n_rows - 1), "its training rows are out of range")
-    n_units = count_units(n_rows, clusters if len(clusters) else None)
-    settings.check_against(header.roles, n_units)
-    shape, blobs = (n_planes(settings), (n_units + 7) // 8), rows["inbag"].to_pylist()
+    valid &= _within(positions, 0, 2**31) and _within(clusters, 0, n_rows - 1)
+    require(valid, "its training rows are out of range")
+    labels = np.array(clusters) if len(clusters) else None
+    settings.check_against(header.roles, n_units := count_units(n_rows, labels))
+    shape = n_planes(settings), (n_units + 7) // 8
     require(set(map(len, blobs)) == {shape[0] * shape[1]}, "its inbag has the wrong length")
     bits = np.frombuffer(b"".join(blobs), np.uint8).reshape(-1, *shape)
-    return Samples(bits, n_units, settings.honest)
+    return Bag(trees, Samples(bits, n_units, settings.honest), np.array(positions), labels)
+
+
+def _read_bags(rows: pa.Table, columns: NamedArrays, header: Header) -> tuple[Bag, ...]:
+    """Each shard that has trees holds a run of them, and a run of the rows' columns."""
+    positions, clusters = columns["row_position"], columns["row_cluster"]
+    sizes = [(rows.num_rows, len(positions))]
+    if header.sharding:
+        sizes = [(own.n_trees, own.n_rows) for own in header.sharding.shards if own.n_trees]
+    trees, members = (
+        list(starmap(slice, pairwise(offsets_of(n).tolist()))) for n in zip(*sizes, strict=True)
+    )
+    require({len(positions), len(clusters)} <= {0, members[-1].stop}, "it has rows to spare")
+    blobs = rows["inbag"].to_pylist()
+    bags = tuple(
+        _read_bag(header, run, blobs[run], own.stop - own.start, positions[own], clusters[own])
+        for run, own in zip(trees, members, strict=True)
+    )
+    known: Any = header.sharding.shards if header.sharding else [header]
+    same = (bag.samples.n_units == own.n_units for bag, own in zip(bags, known, strict=False))
+    require(all(same), "its header does not match its training rows")
+    return bags
 
 
 def _parts(table: pa.Table, header: Header) -> list[pa.Table]:
@@ -229,8 +259,8 @@ def _read(table: pa.Table) -> Model:
     require(set(lists) <= set(table.column_names), "it lacks a column")
     parts = _parts(table, header)
     stages, n_leaves = zip(*(_read_stage(part, lists) for part in parts), strict=True)
-    samples, n_codes = _read_samples(parts[0], stages[0], header), header.roles.n_codes
-    digest = checksum(text, lists, stages, n_leaves, samples.bits)
+    bags, n_codes = _read_bags(parts[0], stages[0], header), header.roles.n_codes
+    digest = checksum(text, lists, stages, n_leaves, bags)
     require(digest == table["checksum"][0].as_py(), "its checksum does not match")
     task, n_own = header.roles.task, len(stages) - len(header.centring_stages)
     n_plain = 1 if header.correction else n_own
@@ -248,16 +278,13 @@ def _read(table: pa.Table) -> Model:
     grid, cuts = shared_grid(stages, n_codes)
     trees = [assemble(*stage, n_codes) for stage in zip(stages, cuts, n_leaves, strict=True)]
     require(all(trees), "its nodes have a cycle or a child out of range")
-    clusters = stages[0]["row_cluster"]
     model = Model(
         **facts_of(header),
         grid=grid,
         stages=tuple(filter(None, trees[:n_plain])),
         committees=tuple(filter(None, trees[n_plain:n_own])),
         centring=tuple(filter(None, trees[n_own:])),
-        samples=samples,
-        positions=np.array(stages[0]["row_position"]),
-        clusters=np.array(clusters) if len(clusters) else None,
+        bags=bags,
     )
     places = np.hstack([np.stack(numbers) for _, *numbers in model.numbered()])
     found = [table[name].to_pylist() for name in ("stage", "tree")]

@@ -24,6 +24,10 @@ def _spellings(keys: pl.DataFrame) -> list[list[Any]]:
     return [list(map(_spelled, row)) for row in rows]
 
 
+def is_grouped(table: pa.Table) -> bool:
+    return "group_check" in table.column_names
+
+
 def joined(keys: pl.DataFrame, tables: list[pa.Table]) -> pa.Table:
     owners = [index for index, table in enumerate(tables) for _ in range(table.num_rows)]
     keys = keys.cast({pl.Categorical: pl.String, pl.Enum: pl.String})

@@ -104,4 +104,6 @@ def read_header(text: str, version: int) -> tuple[Header, list[str]]:
     require(len(header.centring_stages) == n_nuisances, "its centring is not valid")
     whole = header.profile is None or header.profile.describes(header.roles.features)
     require(whole, "its profile is not valid")
+    whole = header.sharding is None or header.sharding.holds(header.settings.n_estimators)
+    require(whole, "its shards are not valid")
     return header, lists

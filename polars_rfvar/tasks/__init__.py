@@ -86,6 +86,14 @@ class TaskOptions(Options):
             )
         return [(name, "target") for name in targets] + named
 
+    def labelled_columns(self, target: Target) -> list[str]:
+        """The outcome's columns whose values are labels, even if they are numbers."""
+        return checks.as_list(target) * (self.task == Classes.name) + checks.as_list(self.event)
+
+    def timed_columns(self, target: Target) -> list[str]:
+        """Those whose ends the task must see, as the last follow-up is one."""
+        return [] if self.event is None else checks.as_list(target)
+
     def learn_task(self, target: Target, rows: pl.DataFrame) -> Task:
         asked = Asked(target, self.task, self.given(TaskOptions))
         return next(filter(None, (task.learn(asked, rows) for task in TASKS.values())))

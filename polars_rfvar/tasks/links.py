@@ -8,6 +8,7 @@ import numpy as np
 from polars_rfvar.arrays import Floats
 
 MOST_LOG_ODDS = 12.0  # so that no probability is certain
+_RAREST = 1e-300  # a shard may lack a class
 
 
 class Link:
@@ -17,6 +18,7 @@ class Link:
     is_probability = False
     largest_step = np.inf  # Newton's method overshoots where the loss is far from quadratic
     damping = 1.0
+    boldest = 16  # see `Lesson.boldness`
     trends: Floats | None = None  # (trends, outputs), if smooth effects have fewer outputs
 
     def mean(self, sums: Floats) -> Floats:
@@ -64,6 +66,7 @@ class LogLink(Link):
     """A logarithmic scale, whose loss is a log likelihood."""
 
     has_noise = False
+    boldest = 4  # a bold fit to few events is too sure, and averaging keeps that
 
     def dispersion(self, loss: Floats) -> Floats | float:
         return 1.0
@@ -81,7 +84,7 @@ class Logit(LogLink):
         return 1 / (1 + np.exp(-np.clip(sums, -MOST_LOG_ODDS, MOST_LOG_ODDS)))
 
     def of_mean(self, mean: Floats) -> Floats:
-        return np.log(mean) - np.log1p(-np.minimum(mean, 1 - 1e-12))
+        return np.log(np.maximum(mean, _RAREST)) - np.log1p(-np.minimum(mean, 1 - 1e-12))
 
     def slopes(self, y: Floats, sums: Floats) -> tuple[Floats, Floats]:
         chances = self.mean(sums)
@@ -101,7 +104,7 @@ class Softmax(Logit):
         return odds / odds.sum(axis=-1, keepdims=True)
 
     def of_mean(self, mean: Floats) -> Floats:
-        return np.log(mean)
+        return np.log(np.maximum(mean, _RAREST))
 
     def losses(self, y: Floats, sums: Floats) -> Floats:
         """The same for every class, so that all of them stop and blend alike."""

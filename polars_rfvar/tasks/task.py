@@ -58,6 +58,11 @@ class Task(ABC):
         return [self.target]
 
     @property
+    def options(self) -> dict[str, Any]:
+        """The options of `fit` that ask for this task."""
+        return {"task": self.name}
+
+    @property
     def sorted_labels(self) -> list[Any]:
         return []
 
@@ -239,6 +244,12 @@ class Task(ABC):
         """Anything else for `summary()`, from the training rows' out-of-bag estimates."""
         return {}
 
+    def over_shards(
+        self, found: list[dict[str, float | None]], shares: Floats
+    ) -> dict[str, float | None]:
+        """Combine each shard's measures and findings."""
+        return mean_measures(found, shares)
+
     @abstractmethod
     def loss(self, data: Dataset, estimate: Floats) -> float:
         """What importance is a rise in, over `loss_unit`. Rows with no estimate are NaN."""
@@ -284,6 +295,16 @@ def _below(task: Any) -> list[type[Task]]:
 
 def weighted_mean(values: np.ndarray, weights: Floats) -> float:
     return (values * weights).sum() / weights.sum()
+
+
+def mean_measures(found: list[dict[str, float | None]], shares: Floats) -> dict[str, float | None]:
+    """The mean of each measure, over the shards in which it is defined."""
+    columns = {name: np.array([own[name] for own in found], float) for name in found[0]}
+    known = {name: ~np.isnan(values) for name, values in columns.items()}
+    return {
+        name: float(weighted_mean(columns[name][own], shares[own])) if own.any() else None
+        for name, own in known.items()
+    }
 
 
 def scored_rows(data: Dataset, estimate: Floats) -> tuple[Floats, Floats, Floats]:

@@ -12,18 +12,18 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.constants import few_units
 from polars_rfvar.data import frames
 from polars_rfvar.data.dataset import count_units
-from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.data.labelled import read_clusters
+from polars_rfvar.data.sources import Source
 from polars_rfvar.errors import InputError, TooFewRowsError
 from polars_rfvar.fitting.rows import (
     code_held_out_rows,
-    find_training_rows,
     refuse_repeats,
 )
+from polars_rfvar.fitting.training import on_training_rows
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference import resampling
 from polars_rfvar.inference.intervals import FOUR_COLUMNS, normal_interval
-from polars_rfvar.jobs.estimates import out_of_bag_estimate
+from polars_rfvar.jobs.estimates import joined, out_of_bag_estimate
 from polars_rfvar.jobs.scoring import scoring_of
 from polars_rfvar.jobs.shapes import TableJob, floats
 from polars_rfvar.model.settings import SEEDS
@@ -57,7 +57,10 @@ class _Contestant:
     ) -> None:
         model = model_of(forest)
         self.forest, self.model, self.frame, self.workers = forest, model, frame, workers
-        self.training = None if oob is False else find_training_rows(model, frame, workers)
+        found = (
+            None if oob is False else on_training_rows(model, frame, out_of_bag_estimate, workers)
+        )
+        self.training = joined(found) if found else None
         self.out_of_bag = bool(oob or self.training)
         data, seen = code_held_out_rows(model, frame, workers, weights, strict=True)
         refuse_repeats(seen and oob is None and not self.out_of_bag)
@@ -80,9 +83,7 @@ class _Contestant:
             return estimate
         by_position = np.full((self.frame.height, estimate.shape[1]), np.nan)
         by_position[self.data.positions] = estimate  # for the rows that training left out
-        by_position[self.training[0].positions] = out_of_bag_estimate(
-            model, *self.training, self.workers
-        )
+        by_position[self.training[0].positions] = self.training[1]
         return by_position[self.data.positions]
 
     def with_errors(self) -> tuple[Floats, Floats]:
@@ -152,7 +153,7 @@ def compare(call: Compare, workers: Workers) -> TableJob[pl.DataFrame]:
         dict.fromkeys([*first.roles.names, *second.roles.names, *checks.as_list(cluster)])
     )
 
-    def run(given: AnyFrame) -> pl.DataFrame:
+    def run(given: Source) -> pl.DataFrame:
         present = frames.names_of(given)
         checks.require_columns(
             first.roles.feature_names + second.roles.feature_names, present, "feature"

@@ -11,6 +11,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import frames
 from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.data.sources import Source
 from polars_rfvar.errors import InputError
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.intervals import as_series
@@ -128,10 +129,10 @@ def covariance(call: Covariance, workers: Workers) -> TableJob[pl.DataFrame]:
     def measure(found: Prediction) -> Floats:
         return np.concatenate([intervals.estimator.of_points(found)[None], found.deviations])
 
-    def run(frame: AnyFrame) -> pl.DataFrame:
-        rows = frames.collect(frame.head(limits.COVARIANCE_ROWS + 1), model.roles.feature_names)
+    def run(table: Source) -> pl.DataFrame:
         fix = "Use average or contrast."
-        limits.check(rows.height, limits.COVARIANCE_ROWS, "rows for a covariance", fix)
+        limits.check(table.height, limits.COVARIANCE_ROWS, "rows for a covariance", fix)
+        rows = frames.collect(table, model.roles.feature_names)
         measures = scoring.measure(rows.height, scoring.of(rows), measure)[:, :, 0]
         std_errors = np.sqrt(measures[0]) * estimand.units[estimand.kept[0]]
         deviations = measures[1:]

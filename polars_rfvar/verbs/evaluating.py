@@ -2,20 +2,23 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from polars_rfvar import checks
 from polars_rfvar.attribution.measures import out_of_bag
-from polars_rfvar.data.frames import AnyFrame
-from polars_rfvar.fitting.rows import code_held_out_rows, require_training_rows
+from polars_rfvar.data.sources import Source
+from polars_rfvar.fitting.rows import code_held_out_rows
+from polars_rfvar.fitting.training import Training, require_training_rows
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference.out_of_bag import require_out_of_bag
 from polars_rfvar.jobs.estimates import held_out_estimate
 from polars_rfvar.jobs.shapes import TableJob, floats
 from polars_rfvar.model.reading import mean_of, new_sums
 from polars_rfvar.parallel import Workers, ranges
+from polars_rfvar.tasks.task import mean_measures
 from polars_rfvar.verbs.arguments import Threaded
 from polars_rfvar.verbs.declare import verb
 
@@ -31,7 +34,7 @@ def evaluate(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
     model = model_of(call.forest)
     schema = {"n_rows": pl.Int64} | floats(model.task.measure_names())
 
-    def run(frame: AnyFrame) -> pl.DataFrame:
+    def run(frame: Source) -> pl.DataFrame:
         data, seen = code_held_out_rows(model, frame, workers)
         if seen:
             checks.warn(
@@ -59,18 +62,28 @@ def error_curve(call: OfForest, workers: Workers) -> TableJob[pl.DataFrame]:
     estimand, n_trees = model.task.estimand, model.settings.n_estimators
     schema = {"n_estimators": pl.Int64} | floats(model.task.measure_names(complete=False))
 
-    def run(frame: AnyFrame) -> pl.DataFrame:
-        _, data = require_training_rows(model, frame, "error_curve", workers)
-        sums = [new_sums(data.n_rows, estimand.width) for _ in model.stages]
-        scored, rows, done = out_of_bag(data, model.samples), [], 0
-        for count in np.unique(np.geomspace(min(4, n_trees), n_trees, 25).round()):
-            for run in ranges(int(count) - done, 2**22 // data.n_rows):
+    counts = np.unique(np.geomspace(min(4, n_trees), n_trees, 25).round()).astype(int).tolist()
+
+    def of_shard(rows: Training, workers: Workers) -> tuple[float, list[dict[str, float | None]]]:
+        data, sums = rows.coded, [new_sums(rows.data.n_rows, estimand.width) for _ in model.stages]
+        scored, found = out_of_bag(data, rows.samples), []
+        for done, count in pairwise([0, *counts]):
+            for run in ranges(count - done, 2**22 // data.n_rows):
                 run = slice(done + run.start, done + run.stop)
                 for stage, trees in enumerate(model.stages):
                     reached = trees.route(data.codes, run, scored(run), workers)
                     estimand.of_stage(stage).add(trees.leaves, reached, sums[stage], True, False)
-            done, estimate = int(count), estimand.link(np.sum(list(map(mean_of, sums)), axis=0))[0]
-            rows.append({"n_estimators": done} | model.task.measures(data, estimate))
-        return pl.DataFrame(rows, schema)
+            estimate = estimand.link(np.sum(list(map(mean_of, sums)), axis=0))[0]
+            found.append(model.task.measures(data, estimate))
+        return rows.weight, found
+
+    def run(table: Source) -> pl.DataFrame:
+        shards = require_training_rows(model, table, of_shard, "error_curve", workers)
+        weights, curves = zip(*shards, strict=True)
+        shares = np.divide(weights, sum(weights))
+        points = zip(counts, *curves, strict=True)
+        return pl.DataFrame(
+            [{"n_estimators": n} | mean_measures(own, shares) for n, *own in points], schema
+        )
 
     return TableJob(model.roles.names, schema, run)

@@ -10,6 +10,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.data import frames
 from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.data.reader import FeatureChoice, FeatureReader
+from polars_rfvar.data.sources import Source
 from polars_rfvar.fitting.rows import (
     RoleOptions,
 )
@@ -31,7 +32,9 @@ _KERNEL = "Where the infinite forest cuts a cell."
 class _Smoothed(Threaded):
     features: FeatureChoice = option(None, FEATURES, Takes.COLUMNS)
 
-    def smoother(self, train: AnyFrame, target: str, kernel: Cuts) -> tuple[Roles, Smoother]:
+    def smoother(
+        self, train: AnyFrame | Source, target: str, kernel: Cuts
+    ) -> tuple[Roles, Smoother]:
         checks.require_columns([target], frames.names_of(train), "target")
         roles, rows = RoleOptions(task="regression").learn_roles(train, target, self.features)
         roles.require_ordered("kerf")
@@ -83,7 +86,7 @@ class KerfErrors(_Smoothed):
 def kerf_errors(call: KerfErrors, workers: Workers) -> TableJob[pl.DataFrame]:
     """Return each `depth` and its leave-one-out `mse`, from up to 1,000 of the training rows."""
 
-    def run(frame: AnyFrame) -> pl.DataFrame:
+    def run(frame: Source) -> pl.DataFrame:
         errors = call.smoother(frame, call.target, call.kernel)[1].left_out_errors(workers)
         return pl.DataFrame({"depth": range(len(errors)), "mse": errors})
 

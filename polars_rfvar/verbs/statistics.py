@@ -12,7 +12,7 @@ from polars_rfvar import checks, limits
 from polars_rfvar.arrays import Floats
 from polars_rfvar.data import frames, labelled
 from polars_rfvar.data.dataset import count_units
-from polars_rfvar.data.frames import AnyFrame
+from polars_rfvar.data.sources import Source
 from polars_rfvar.errors import InputError, InputTypeError
 from polars_rfvar.inference import resampling
 from polars_rfvar.inference.intervals import as_series
@@ -136,8 +136,8 @@ def resample(call: Resample, workers: Workers) -> TableJob[pl.DataFrame]:
         context.run(resampling.WITH_COPIES.set, call.method in BOOTSTRAPS)
         return context.run(apply, part)
 
-    def run(frame: AnyFrame) -> pl.DataFrame:
-        plan, whole = call.plan(rows := frames.eager(frame)), apply(rows)
+    def run(table: Source) -> pl.DataFrame:
+        plan, whole = call.plan(rows := table.collect(frames.names_of(table))), apply(rows)
         results = resampling.replicate(
             lambda draw: apply_to_resample(rows[draw.rows]), plan, workers
         )

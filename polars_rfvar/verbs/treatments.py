@@ -12,16 +12,17 @@ from polars_rfvar.arrays import Floats
 from polars_rfvar.data import frames, groups
 from polars_rfvar.data.design import design_matrix, levels_of
 from polars_rfvar.data.features import as_numbers, kind_of, values_of
-from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.data.labelled import read_clusters
 from polars_rfvar.data.reader import FeatureChoice, choose_features
+from polars_rfvar.data.sources import Source
 from polars_rfvar.engines.common import beside_keys
 from polars_rfvar.errors import InputError, TooFewRowsError
-from polars_rfvar.fitting.rows import code_held_out_rows, find_training_rows, require_training_rows
+from polars_rfvar.fitting.rows import code_held_out_rows
+from polars_rfvar.fitting.training import on_training_rows, require_training_rows
 from polars_rfvar.forest.public import Forest, model_of
 from polars_rfvar.inference import resampling
 from polars_rfvar.inference.intervals import FOUR_COLUMNS, as_series
-from polars_rfvar.jobs.estimates import held_out_estimate, out_of_bag_estimate
+from polars_rfvar.jobs.estimates import held_out_estimate, joined, out_of_bag_estimate
 from polars_rfvar.jobs.grouped import EachGroup
 from polars_rfvar.jobs.shapes import QUOTED, TableJob, floats, refuse_clashes
 from polars_rfvar.model.model import Model
@@ -63,8 +64,8 @@ def _training_rows(
     model: Model, task: Effects, frame: pl.DataFrame, name: str, workers: Workers
 ) -> tuple[Scored, np.ndarray]:
     """Return their scores, and their positions in the frame."""
-    data, coded = require_training_rows(model, frame, name, workers)
-    return task.scored(data, out_of_bag_estimate(model, data, coded, workers)), data.positions
+    data, estimate = joined(require_training_rows(model, frame, out_of_bag_estimate, name, workers))
+    return task.scored(data, estimate), data.positions
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def average_effect(call: AverageEffect, workers: Workers) -> TableJob[pl.DataFra
         raise InputError(f"among={call.among!r} needs a treatment with two values.")
     refuse_clashes(keys, _TESTED)
 
-    def run(given: AnyFrame) -> pl.DataFrame:
+    def run(given: Source) -> pl.DataFrame:
         checks.require_columns(keys, frames.names_of(given), "by")
         frame = frames.collect(given, model.roles.names + keys, "training")
         rows, positions = _training_rows(model, task, frame, "average_effect", workers)
@@ -131,7 +132,7 @@ def effect_projection(call: EffectProjection, workers: Workers) -> TableJob[pl.D
         choice = model.roles.feature_names if call.features is None else call.features
         return choose_features(schema, choice, {task.target: "target", task.treatment: "treatment"})
 
-    def run(given: AnyFrame) -> pl.DataFrame:
+    def run(given: Source) -> pl.DataFrame:
         names = chosen(frames.schema_of(given))
         frame = frames.collect(given, model.roles.names + names, "training")
         rows, positions = _training_rows(model, task, frame, "effect_projection", workers)
@@ -151,9 +152,7 @@ def effect_projection(call: EffectProjection, workers: Workers) -> TableJob[pl.D
 
     named = checks.as_list(call.features)
     inputs = model.roles.names + named if all(isinstance(name, str) for name in named) else []
-    return TableJob(
-        inputs, {"term": pl.String} | _TESTED, run, lambda s: model.roles.names + chosen(s)
-    )
+    return TableJob(inputs, {"term": pl.String} | _TESTED, run)
 
 
 def _shares(name: str, given: Any) -> tuple[float, ...]:
@@ -198,14 +197,14 @@ def effect_ranking(call: EffectRanking, workers: Workers) -> TableJob[pl.DataFra
     shares, cluster = np.array(call.shares or _SHARES), model.roles.cluster
     inputs = model.roles.names + checks.as_list(call.priority)
 
-    def run(given: AnyFrame) -> pl.DataFrame:
+    def run(given: Source) -> pl.DataFrame:
         present = frames.names_of(given)
         checks.require_columns(model.roles.feature_names, present, "feature")
         checks.require_columns(checks.as_list(call.priority), present, "priority")
         checks.require_columns(checks.as_list(cluster), present, "cluster")
         frame = frames.in_any_order(given, [name for name in inputs if name in present])
         data, seen = code_held_out_rows(model, frame, workers, strict=True)
-        if seen or find_training_rows(model, frame, workers):
+        if seen or on_training_rows(model, frame, lambda *_: None, workers):
             raise InputError(
                 "effect_ranking needs rows that the forest did not see: on its training rows, "
                 "noise looks like a ranking. Hold some out, or read summary()'s test."

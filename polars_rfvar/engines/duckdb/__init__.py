@@ -12,7 +12,7 @@ from polars_rfvar.engines.duckdb import macros
 from polars_rfvar.engines.duckdb.database import Database
 from polars_rfvar.engines.duckdb.functions import Functions
 from polars_rfvar.errors import InputTypeError
-from polars_rfvar.forest.public import Forest, model_of
+from polars_rfvar.forest.public import AnyForest, GroupedForests, model_of
 
 # DuckDB keeps calling a function after the connection that added it is gone, without holding a
 # reference to it. These are small: they find their forests by key.
@@ -47,13 +47,16 @@ def _database_key(con: duckdb.DuckDBPyConnection) -> str:
     return key
 
 
-def register(con: duckdb.DuckDBPyConnection, forests: Mapping[str, Forest]) -> Mapping[str, Forest]:
+def register(
+    con: duckdb.DuckDBPyConnection, forests: Mapping[str, AnyForest]
+) -> Mapping[str, AnyForest]:
     if not isinstance(con, duckdb.DuckDBPyConnection):
         raise InputTypeError(f"Expected a DuckDB connection, not {type(con).__name__}.")
     if not isinstance(forests, Mapping) or not all(isinstance(name, str) for name in forests):
         raise InputTypeError("forests must map names to forests, as in {'price': forest}.")
     for forest in forests.values():
-        model_of(forest)
+        if not isinstance(forest, GroupedForests):
+            model_of(forest)
     with _registering:
         database = Database.opened_by(con, _database_key(con))
     # Temporary, so that no export or copy of the database holds them.

@@ -1,5 +1,6 @@
-"""The jobs that list, add or save a database's forests."""
+"""The jobs that list, add, save or drop a database's forests."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -7,20 +8,22 @@ import pyarrow.compute as pc
 
 from polars_rfvar import checks
 from polars_rfvar.data import frames
+from polars_rfvar.data.sources import Source
 from polars_rfvar.engines.duckdb.database import Database, plan, read_options
 from polars_rfvar.engines.duckdb.values import speller
 from polars_rfvar.errors import InputError, InputTypeError
-from polars_rfvar.forest.public import Forest, model_of
+from polars_rfvar.forest.public import AnyForest, Forest, GroupedForests, model_of
 from polars_rfvar.jobs.registry import VERBS
 from polars_rfvar.jobs.shapes import Job, TableJob
 from polars_rfvar.options import Takes, takes
-from polars_rfvar.storage import files
+from polars_rfvar.storage import files, grouped
 
 MODELS: dict[str, Any] = {
     **dict.fromkeys(["name", "task", "target"], pl.String),
     "features": pl.List(pl.String),
     "n_estimators": pl.Int64,
     "n_rows": pl.Int64,
+    "by": pl.List(pl.String),
 }
 
 
@@ -31,28 +34,34 @@ def is_file(source: str | None) -> bool:
     return local and "*" not in source and (source.endswith(".parquet") or "/" in source)
 
 
-def _listing(database: Database, names: list[str]) -> pl.DataFrame:
+def _listing(forests: Mapping[str, AnyForest]) -> pl.DataFrame:
     rows = []
-    for name, forest in zip(names, map(database.forest, names), strict=True):
-        target, n_rows = ", ".join(checks.as_list(forest.target)), len(model_of(forest).positions)
-        rows.append((name, forest.task, target, forest.features, forest.n_estimators, n_rows))
+    for name, forest in sorted(forests.items()):
+        each = list(forest.values()) if isinstance(forest, GroupedForests) else [forest]
+        first, n_rows = each[0], sum(model_of(own).n_rows for own in each)
+        target, by = ", ".join(checks.as_list(first.target)), getattr(forest, "by", None)
+        rows.append((name, first.task, target, first.features, first.n_estimators, n_rows, by))
     return pl.DataFrame(rows, MODELS, orient="row")
 
 
-def _fit(database: Database, name: str, options: dict[str, Any], frame: pl.DataFrame) -> None:
-    spell = speller(frame.columns)
-    columns = [d.name for d in VERBS["fit"].parameters if takes(d) is Takes.COLUMNS]
+def _fitting(options: dict[str, Any]) -> Any:
+    return plan("fit_by" if "by" in options else "fit", options)
+
+
+def _fit(database: Database, name: str, options: dict[str, Any], table: Source) -> AnyForest:
+    spell = speller(frames.names_of(table))
+    columns = [d.name for d in VERBS["fit_by"].parameters if takes(d) is Takes.COLUMNS]
     if isinstance(ways := options.get("monotone"), dict):
         options["monotone"] = {spell(feature): way for feature, way in ways.items()}
-    job: Any = plan("fit", {n: spell(v) if n in columns else v for n, v in options.items()})
-    # A query's rows have no order, and `inbag` numbers them.
-    sortable = [frames.column(n) for n, dtype in frame.schema.items() if not dtype.is_nested()]
-    database.add(name, job.run(frame.sort(sortable, nulls_last=True) if sortable else frame))
+    job = _fitting({n: spell(v) if n in columns else v for n, v in options.items()})
+    return database.add(name, job.run(table))
 
 
-def _load(database: Database, name: str, options: dict[str, Any], frame: pl.DataFrame) -> None:
-    source = options.get("source", "")
-    stored = files.read(database.permitted(source), None) if is_file(source) else frame.to_arrow()
+def _load(database: Database, name: str, options: dict[str, Any], table: Source) -> AnyForest:
+    if is_file(source := options.get("source", "")):
+        stored = files.read(database.permitted(source), None)
+    else:
+        stored = table.collect(frames.names_of(table)).to_arrow()
     if "name" in stored.column_names:
         wanted, names = options.get("name", name), pc.unique(stored["name"]).to_pylist()
         if wanted in names:
@@ -62,29 +71,37 @@ def _load(database: Database, name: str, options: dict[str, Any], frame: pl.Data
                 f"No stored forest is named {wanted!r}. "
                 f"Pick one of {checks.listed(names)} with name :=."
             )
-    database.add(name, Forest.from_arrow(stored))
+    kind = GroupedForests if grouped.is_grouped(stored) else Forest
+    return database.add(name, kind.from_arrow(stored))
 
 
-def _save(database: Database, name: str, options: dict[str, Any], frame: pl.DataFrame) -> None:
+def _save(database: Database, name: str, options: dict[str, Any], _: Source) -> AnyForest:
     forest, path = database.forest(name), options.get("path")
     if not is_file(path) and "://" not in str(path):
         raise InputError(f"rf_load would take {path!r} for a table. End the name in .parquet.")
     forest.save(database.permitted(options["path"]))
+    return forest
+
+
+def _drop(database: Database, name: str, options: dict[str, Any], _: Source) -> AnyForest:
+    return database.drop(name)
+
+
+_ACTIONS = {"fit": _fit, "load": _load, "save": _save, "drop": _drop}
 
 
 def job_for(database: Database, verb: str, name: str, text: str, moment: str | None = None) -> Job:
     """Return the job of one of these calls, or else of a verb."""
     checks.text("A forest's name", name)
     if verb == "models":
-        return TableJob([], MODELS, lambda _: _listing(database, sorted(database.forests)))
+        return TableJob([], MODELS, lambda _: _listing(dict(database.forests)))
     if verb == "summary":
         summary = database.forest(name).summary()
         return TableJob([], dict(summary.schema), lambda _: summary)
-    if (action := {"fit": _fit, "load": _load, "save": _save}.get(verb)) is None:
+    if (action := _ACTIONS.get(verb)) is None:
         return database.job(verb, name, text, moment)
 
-    def run(frame: pl.DataFrame) -> pl.DataFrame:
-        action(database, name, read_options(text), frame)
-        return _listing(database, [name])
+    def run(table: Source) -> pl.DataFrame:
+        return _listing({name: action(database, name, read_options(text), table)})
 
-    return TableJob(plan(verb, read_options(text)).inputs if verb == "fit" else [], MODELS, run)
+    return TableJob(_fitting(read_options(text)).inputs if verb == "fit" else [], MODELS, run)

@@ -4,6 +4,7 @@ import glob
 import json
 import pickle
 import threading
+import time
 import uuid
 import weakref
 from collections import OrderedDict, deque
@@ -15,15 +16,16 @@ from typing import Any
 import duckdb
 
 from polars_rfvar import checks, limits
+from polars_rfvar.data.spool import Spool
 from polars_rfvar.engines.duckdb.values import speller
 from polars_rfvar.errors import InputError, InputTypeError, LimitError
-from polars_rfvar.forest.public import Forest
+from polars_rfvar.forest.public import AnyForest
 from polars_rfvar.jobs.registry import VERBS
 from polars_rfvar.jobs.shapes import Job
 from polars_rfvar.options import Takes, takes
 from polars_rfvar.storage.files import local_path
 
-_MOST_TRANSACTIONS = 10_000
+_MOST_TRANSACTIONS, _IDLE_SECONDS = 10_000, 1800
 NAMED_ONLY = "*"  # a parameter that catches an option passed by position, as in Python
 
 
@@ -47,8 +49,8 @@ def _other_forests(verb: str) -> list[str]:
     return [own.name for own in VERBS[verb].parameters if takes(own) is Takes.FOREST]
 
 
-def _plan(verb: str, forest: Forest, options: str, **others: Forest) -> Job:
-    given, spell = read_options(options), speller(forest.features)
+def _plan(verb: str, forest: AnyForest, options: str, **others: AnyForest) -> Job:
+    given, spell = read_options(options), speller(getattr(forest, "features", []))
     if "feature" in given:
         given["feature"] = spell(given["feature"])
     if isinstance(groups := given.get("groups"), dict):
@@ -75,28 +77,59 @@ class Database:
         return _by_key.get(key) or cls()
 
     def __init__(self) -> None:
-        self.forests: dict[str, Forest] = {}
+        self.forests: dict[str, AnyForest] = {}
         self.moment, self._changing = 0, threading.Lock()  # it counts the forests added
         self._added: dict[str, int] = {}
         self._moments: dict[int, int] = {}
-        self._retired = deque[tuple[str, int, int, Forest]](maxlen=limits.SQL_REPLACED_FORESTS)
+        self._retired = deque[tuple[str, int, int, AnyForest]](maxlen=limits.SQL_REPLACED_FORESTS)
         self._planned = lru_cache(4096)(_plan)  # a query asks for its job with each chunk
         self._informed: OrderedDict[str, tuple[str, int, Job]] = OrderedDict()
+        self._spools: dict[str, tuple[Spool, float]] = {}
 
-    def add(self, name: str, forest: Forest) -> None:
+    def _retire(self, name: str) -> None:
         """A query that is under way keeps the forest that it began with."""
+        self._planned.cache_clear()  # or the old forest would stay in memory
+        self._informed = OrderedDict(i for i in list(self._informed.items()) if i[1][0] != name)
+        self._retired.append((name, self._added.get(name, 0), self.moment + 1, self.forests[name]))
+        self._added[name] = self.moment + 1  # a new name has always been there
+
+    def add(self, name: str, forest: AnyForest) -> AnyForest:
         with self._changing:
             if name in self.forests:
-                self._planned.cache_clear()  # or the old forest would stay in memory
-                self._informed = OrderedDict(
-                    i for i in list(self._informed.items()) if i[1][0] != name
-                )
-                self._retired.append(
-                    (name, self._added.get(name, 0), self.moment + 1, self.forests[name])
-                )
-                self._added[name] = self.moment + 1  # a new name has always been there
+                self._retire(name)
             self.forests[name] = forest
             self.moment += 1
+        return forest
+
+    def drop(self, name: str) -> AnyForest:
+        """Free it and its earlier versions at once, though a query that is under way then stops."""
+        with self._changing:
+            forest = self.forest(name)
+            self._retire(name)
+            others = [own for own in self._retired if own[0] != name]
+            self._retired = deque(others, self._retired.maxlen)
+            del self.forests[name]
+            self.moment += 1
+        return forest
+
+    def spool(self, key: str) -> Spool:
+        """Return the rows that a query has handed over. One that failed leaves them to expire."""
+        with self._changing:
+            spool, now = self._spools.pop(key, (None,))[0] or Spool(), time.monotonic()
+            self._spools = {
+                k: own for k, own in self._spools.items() if now < own[1] + _IDLE_SECONDS
+            }
+            self._spools[key] = spool, now
+        return spool
+
+    def finished_spool(self, key: str, n_rows: int) -> Spool:
+        with self._changing:
+            spool = self._spools.pop(key, (None,))[0] or Spool()
+        if spool.n_rows != n_rows:
+            raise LimitError(
+                "This query paused for so long that its rows were let go. Run it again."
+            )
+        return spool
 
     def moment_of(self, transaction: int) -> str:
         """The moment at which a transaction first scored a row."""
@@ -119,7 +152,7 @@ class Database:
         }
         return self._planned(verb, self._forest_at(name, moment), options, **others)
 
-    def _forest_at(self, name: str, moment: str | None) -> Forest:
+    def _forest_at(self, name: str, moment: str | None) -> AnyForest:
         with self._changing:
             if moment is None or self._added.get(name, 0) <= int(moment):
                 return self.forest(name)
@@ -151,7 +184,7 @@ class Database:
                 "or later calls needed the memory. Run it again, on its own."
             ) from None
 
-    def forest(self, name: str) -> Forest:
+    def forest(self, name: str) -> AnyForest:
         if name not in self.forests:
             raise InputError(
                 f"There is no forest named {name!r}.{checks.suggestion(str(name), self.forests)} "

@@ -1,6 +1,7 @@
 """The Python functions that the macros call. Each argument arrives as a column of a chunk."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from polars_rfvar import checks
 from polars_rfvar.data import frames, labelled
+from polars_rfvar.data.spool import SpoolSource
 from polars_rfvar.engines.common import leading_totals
 from polars_rfvar.engines.duckdb import calls, macros, values
 from polars_rfvar.engines.duckdb.database import Database, read_options
@@ -88,10 +90,16 @@ def _list(job: ListJob, rows: Any) -> pa.Array:
     return values.as_lists(counts, pack(job.schema, columns))
 
 
-def _run(job: RowJob | TableJob[pl.DataFrame], rows: Any) -> pa.Array:
-    frame = frame_of(values.listed_rows(rows), None if job.schema is calls.MODELS else job.inputs)
-    columns = job.run(frame).get_columns() if isinstance(job, TableJob) else job(frame)
+def _as_one_list(job: Job, columns: list[pl.Series]) -> pa.Array:
     return values.as_lists([len(columns[0])], pack(job.schema, columns))
+
+
+def _run(job: RowJob, rows: Any) -> pa.Array:
+    return _as_one_list(job, job(frame_of(values.listed_rows(rows), job.inputs)))
+
+
+def _table_rows(job: Job, rows: pa.Array) -> pl.DataFrame:
+    return frame_of(rows, None if job.schema is calls.MODELS else job.inputs or None)
 
 
 def _weights(names: Any, rows: Any) -> pa.Array:
@@ -141,6 +149,15 @@ class Functions:
         job = self.job(verb, name, text)
         rows = frame_of(values.listed_rows(columns[3]), job.reference.columns)
         return pa.array([self.database.keep(name, job.informed(rows))])
+
+    def hold(self, job: Job, spools: Any, rows: Any) -> pa.Array:
+        self.database.spool(spools[0].as_py()).add(_table_rows(job, single(rows)))
+        return pa.array(np.ones(len(rows), bool))
+
+    def table(self, job: TableJob[pl.DataFrame], spools: Any, row: Any, count: Any) -> pa.Array:
+        with closing(self.database.finished_spool(spools[0].as_py(), count[0].as_py())) as spool:
+            source = SpoolSource(spool, _table_rows(job, single(row)).schema)
+            return _as_one_list(job, job.run(source).get_columns())
 
     def _about_column(self, question: Callable[[Any, str], bool]) -> Function:
         return _each(lambda *given: question(self.job(*given[:3]), given[3]), "BOOLEAN")
@@ -220,6 +237,8 @@ class Functions:
             "_rf_score": self._on_chunk(_score, PACKED),
             "_rf_list": self._on_chunk(_list, f"{PACKED}[]"),
             "_rf_run": self._on_chunk(_run, f"{PACKED}[]"),
+            "_rf_hold": self._on_chunk(self.hold, "BOOLEAN"),
+            "_rf_table": self._on_chunk(self.table, f"{PACKED}[]"),
             "_rf_weights": Function(_weights, "DOUBLE", volatile=True),
             "_rf_add_up": self._on_chunk(_add_up, "BIGINT[]"),
             "_rf_finish": self._on_chunk(_finish, f"{PACKED}[]"),

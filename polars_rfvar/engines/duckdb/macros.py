@@ -34,6 +34,9 @@ def _macro(template: str, verb: Verb, left_out: tuple[str, ...] = ()) -> str:
             parameters.append(name if declared.default is MISSING else f"{name} := NULL")
             (computed if kind is Takes.EXPRESSIONS else options).append(f"{name}: {name}")
             cells = name if kind is Takes.CELLS else cells
+    if verb.name == "fit":  # which then stands for `fit_by`
+        parameters.append('"by" := NULL')
+        options.append('"by": "by"')
     return Template(_read(template)).substitute(
         verb=verb.name,
         parameters=", ".join(parameters),
@@ -64,7 +67,7 @@ def _unpacked(job: Job, reference: str) -> Iterator[str]:
             cell = f"__rf_packed.numbers[{n_numbers}]"
         elif dtype is QUOTED:
             column = job.reference and job.reference.quoted
-            like = f"SELECT {quoted(column or name)} FROM query_table({reference})"
+            like = f"SELECT {quoted(column or name)} FROM query('FROM ' || {reference})"
             cell = f"cast_to_type({cell}, ({like} LIMIT 0))"
         else:
             cell += f"{'::JSON' * dtype.is_nested()}::{sql_type(dtype)}"
@@ -83,7 +86,7 @@ def query(job: Job, key: tuple[str, str, str], source: object) -> str:
         totals = f"FROM _rf_totals({arguments}, {literal(job.weights)})"
         if keys:  # an absent key binds, so that Python can name it; bytes ignore any collation
             absent = ", ".join(f"NULL AS {key}" for key in keys)
-            order = ", ".join(f"create_sort_key({key}, 'ASC NULLS LAST') ASC" for key in keys)
+            order = ", ".join(f"create_sort_key([{key}], 'ASC NULLS LAST') ASC" for key in keys)
             order += ", __rf_place ASC"
             totals = (
                 f"FROM ({totals} UNION ALL BY NAME SELECT {absent} WHERE false) ORDER BY {order}"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
@@ -18,6 +19,7 @@ from polars_rfvar.jobs.shapes import COMPUTED, Schema
 
 ALWAYS_THERE = "__rf_one"
 PACKED = "STRUCT(numbers DOUBLE[], texts VARCHAR[])"  # a row of any result, in one type
+_SENT_BOOLEAN = pa.decimal128(37, 36)
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _SQL_TYPES = {
     "Boolean": "BOOLEAN",
@@ -44,10 +46,15 @@ def literal(text: str | None) -> str:
 
 
 def source_name(name: str) -> str:
-    """Spell a table's name for `query_table`, which takes dots and double quotes as syntax."""
+    """Spell a table or a file for a FROM clause. Dots and double quotes are syntax, if they can be.
+
+    `query_table` would do it, but DuckDB 1 loses a quote within a name there.
+    """
     checks.text("A table's name", name)
-    part = r'("([^"]|"")+"|[^".]+)'
-    return name if re.fullmatch(rf"{part}(\.{part}){{0,2}}", name) else quoted(name)
+    part = r'"(?:[^"]|"")+"|[^".]+'
+    if not re.fullmatch(rf"({part})(\.({part})){{0,2}}", name):
+        return quoted(name)
+    return ".".join(own if own[0] == '"' else quoted(own) for own in re.findall(part, name))
 
 
 def sql_type(dtype: Any) -> str:
@@ -82,14 +89,27 @@ def speller(names: Sequence[str]) -> Callable[[Any], Any]:
 
 def _respelled(sides: pa.Array, spell: Callable[[Any], Any]) -> pa.Array:
     def one(side: pa.Array) -> pa.Array:
-        is_struct = pa.types.is_struct(side.type)
-        return (
-            pa.StructArray.from_arrays(side.flatten(), spell(side.type.names))
-            if is_struct
-            else side
-        )
+        if pa.types.is_struct(side.type):
+            return pa.StructArray.from_arrays(side.flatten(), spell(side.type.names))
+        # A NULL means that the side was not given, whatever type DuckDB chose for it.
+        return pa.nulls(len(side)) if side.null_count == len(side) else side
 
     return pa.StructArray.from_arrays(list(map(one, sides.flatten())), sides.type.names)
+
+
+def _with_booleans(array: pa.Array) -> pa.Array:
+    """Undo the macro `_rf_sent`."""
+    kind = array.type
+    if kind == _SENT_BOOLEAN and set(array.unique().to_pylist()) <= {0, 1, None}:
+        return pc.not_equal(array, pa.scalar(0, kind))
+    if pa.types.is_struct(kind):
+        parts = list(map(_with_booleans, array.flatten()))
+        return pa.StructArray.from_arrays(parts, kind.names, mask=array.is_null())
+    if isinstance(kind, pa.ListType | pa.LargeListType) and kind.value_type == _SENT_BOOLEAN:
+        starts = offsets_of(array.value_lengths().fill_null(0).to_numpy())
+        cells = _with_booleans(array.flatten())
+        return pa.LargeListArray.from_arrays(starts, cells, mask=array.is_null())
+    return array
 
 
 def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame:
@@ -112,7 +132,8 @@ def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame
         } | found
         if COMPUTED in found:
             arrays[COMPUTED] = _respelled(found[COMPUTED], speller(names))
-    return pl.DataFrame([pl.Series(name, frames.readable(array)) for name, array in arrays.items()])
+    readable = {name: _with_booleans(frames.readable(array)) for name, array in arrays.items()}
+    return pl.DataFrame([frames.series_of(name, array) for name, array in readable.items()])
 
 
 def listed_rows(lists: pa.ChunkedArray) -> pa.Array:

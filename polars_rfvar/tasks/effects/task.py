@@ -83,6 +83,10 @@ class Effects(Regression):
         return [n for n in (self.target, self.treatment, self.propensity) if isinstance(n, str)]
 
     @property
+    def options(self) -> dict[str, Any]:
+        return {"treatment": self.treatment, "propensity": self.propensity}
+
+    @property
     def outcome(self) -> str:
         return f"the effect of {self.treatment!r} on {self.target!r}"
 
@@ -253,6 +257,24 @@ class Effects(Regression):
             "propensity_min": ends[0],
             "propensity_max": ends[1],
         }
+
+    def over_shards(
+        self, found: list[dict[str, float | None]], shares: Floats
+    ) -> dict[str, float | None]:
+        """Variances add, and the tests combine by Fisher's rule."""
+        whole = super().over_shards(found, shares)
+        each: dict[str, Any] = {name: [own[name] for own in found] for name in whole}
+        if self.of_treatment.is_binary:
+            whole["propensity_min"] = min(each["propensity_min"])
+            whole["propensity_max"] = max(each["propensity_max"])
+        error, test = "average_effect_std_error", "heterogeneity_p_value"
+        known = np.array([own is not None for own in each[error]])
+        if known.mean() < 0.5:  # most shards lack overlap
+            return whole | dict.fromkeys(["average_effect", error, test])
+        errors, tails = (np.array(each[name], float)[known] for name in (error, test))
+        tail = student().chdtrc(2 * len(tails), -2 * np.log(tails.clip(1e-300)).sum())
+        std_error = np.hypot.reduce(shares[known] * errors) / shares[known].sum()
+        return whole | {error: float(std_error), test: float(tail)}
 
 
 def _heterogeneity(rows: Scored, n_features: int) -> float:

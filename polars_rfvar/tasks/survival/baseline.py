@@ -45,6 +45,8 @@ def _at_risk(history: History, times: Floats, failing: Floats) -> Floats:
 
 def borrowed_hazards(history: History, n_causes: int) -> tuple[Floats, Floats]:
     """Return a few event times, and the chance (times, causes) of failing in the cell of each."""
+    if not history.causes.any():  # as in a shard
+        return np.empty(0), np.empty((0, n_causes))
     times, firsts, _ = event_cells(history, 8)
     events, firsts = (
         history.totals(times, history.weights, n_causes),

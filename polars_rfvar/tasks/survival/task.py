@@ -96,6 +96,11 @@ class Survival(Task):
         return [self.target, self.event, *checks.as_list(self.entry)]
 
     @property
+    def options(self) -> dict[str, Any]:
+        roles = {"event": self.event, "censored": self.censored, "entry": self.entry}
+        return super().options | roles | {"horizon": self.horizon or None}
+
+    @property
     def outcome(self) -> str:
         return f"{super().outcome}, with the causes {list(self.causes)}"
 
