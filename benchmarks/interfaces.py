@@ -1,4 +1,4 @@
-"""Time every verb through every interface, and measure start-up, scaling and memory.
+"""Time SQL beside eager Polars, and measure threads, start-up and memory.
 
 python benchmarks/interfaces.py [SECTION ...]
 """
@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import polars as pl
 
 import polars_rfvar as rfv
@@ -28,93 +29,44 @@ def fitted():
     return train, rfv.fit(train, "y", max_features=6, min_samples_leaf=5, bias_correction=False)
 
 
-def connect(**tables):
-    con = duckdb.connect(config={"threads": THREADS})
-    rfv.register(con, {"m": fitted()[1]})
-    for name, frame in tables.items():
-        con.register("source", frame)
-        con.execute(f"CREATE TABLE {name} AS FROM source")
-    return con
-
-
-def finished(result):
-    return result.collect() if isinstance(result, pl.LazyFrame) else result
-
-
-def verbs(args):
-    header("Verb", "Rows", "Eager", "Lazy", "Expression", "SQL")
-    train, forest = fitted()
-    moved = pl.col("x1") + 0.1
-    few, many = (1, 100_000), (1000,)
-    for name, sizes, call, sql in [
-        ("predict", few, lambda t: t.rf.predict(forest), "rf_predict('m', 't')"),
+def beside_eager(name, rows, forest, verb, option=""):
+    rfv.register(con := duckdb.connect(config={"threads": THREADS}), {"m": forest})
+    con.execute("CREATE TABLE t AS FROM rows")
+    query = f"SELECT sum(estimate + conf_low) FROM rf_{verb}('m', 't'{option and f', {option!r}'})"
+    times = [
         (
-            "predict_se",
-            few,
-            lambda t: t.rf.predict_se(forest),
-            "rf_predict_se('m', 't')",
-        ),
-        (
-            "predict_interval",
-            few,
-            lambda t: t.rf.predict_interval(forest),
-            "rf_predict_interval('m', 't')",
-        ),
-        (
-            "predict_quantiles",
-            few,
-            lambda t: t.rf.predict_quantiles(forest, train, [0.1, 0.9]),
-            "rf_predict_quantiles('m', 't', 'train', [0.1, 0.9])",
-        ),
-        ("average", few, lambda t: t.rf.average(forest), "rf_average('m', 't')"),
-        ("evaluate", few, lambda t: t.rf.evaluate(forest), "rf_evaluate('m', 't')"),
-        ("contrast", few, lambda t: t.rf.contrast(forest, t.with_columns(moved)), None),
-        ("partial_dependence", many, lambda t: t.rf.partial_dependence(forest, "x1"), None),
-        ("covariance", many, lambda t: t.rf.covariance(forest), None),
-        ("kernel", many, lambda t: t.rf.kernel(forest, train, top_k=10), None),
-        ("forest_weights", many, lambda t: t.rf.forest_weights(forest, train), None),
-        ("kerf", many, lambda t: t.rf.kerf(train, "y", depth=10, features=train.columns[:5]), None),
-        ("resample", many, lambda t: t.rf.resample(pl.col("y").median()), None),
-        (
-            "fit",
-            (300, 20_000),
-            lambda t: t.rf.fit("y", bias_correction=False),
-            "rf_fit('new', 't', 'y', bias_correction := false)",
-        ),
-        ("importance", (20_000,), lambda t: t.rf.importance(forest), "rf_importance('m', 't')"),
-        (
-            "importance_ci",
-            (20_000,),
-            lambda t: t.rf.importance_ci(forest),
-            "rf_importance_ci('m', 't')",
-        ),
-        ("error_curve", (20_000,), lambda t: t.rf.error_curve(forest), None),
-    ]:
-        for size in sizes:
-            rows = train if size == len(train) else friedman(size, seed=1)
-            con = connect(t=rows, train=train)
-            actions = [
-                lambda: call(rows),
-                lambda: finished(call(rows.lazy())),
-                name == "predict_se" and (lambda: rows.select(rfv.prediction(forest))),
-                sql and (lambda: con.sql(f"FROM {sql}").to_arrow_table()),
-            ]
-            times = [duration(timed(action, 1.5, 20)[0]) if action else "" for action in actions]
-            row(name, f"{size:,}", *times)
+            timed(lambda: getattr(rfv, verb)(rows, forest, *filter(None, [option])), 0.5)[0],
+            timed(lambda: con.sql(query).fetchall(), 0.5)[0],
+        )
+        for _ in range(1 if len(rows) > 100_000 else 3)
+    ]
+    eager, sql = np.min(times, axis=0)
+    row(name, f"{len(rows):,}", duration(eager), duration(sql), f"{eager / sql:.0%}")
 
 
-def filters(args):
-    header("predict_se, 1,000,000 rows", "Eager", "SQL", "SQL keeping 1%")
-    rows = friedman(1_000_000, seed=1)
-    con, query = connect(t=rows), "SELECT sum(conf_low) FROM rf_predict_se('m', 't') WHERE x20 < {}"
-    forests = {"1,400": fitted()[1], "9,800": rfv.fit(friedman(50_000), "y", bias_correction=False)}
-    for leaves, forest in forests.items():
-        rfv.register(con, {"m": forest})
-        in_sql = [
-            timed(lambda: con.sql(query.format(share)).fetchall(), 6)[0] for share in (1, 0.01)
-        ]
-        eager = timed(lambda: rows.rf.predict_se(forest), 6)[0]
-        row(f"about {leaves} leaves a tree", *map(duration, (eager, *in_sql)))
+def sql(args):
+    header("predict_se", "Rows", "Eager", "SQL", "Speed of SQL")
+    forests = {
+        "the default": rfv.fit(friedman(100_000), "y"),
+        "500 plain trees of 1,400 leaves": fitted()[1],
+        "500 plain trees of 9,800 leaves": rfv.fit(friedman(50_000), "y", bias_correction=False),
+    }
+    for name, forest in forests.items():
+        for size in 100_000, 1_000_000:
+            beside_eager(name, friedman(size, seed=1), forest, "predict_se")
+
+
+def sql_extremes(args):
+    header("With 500 plain trees", "Rows", "Eager", "SQL", "Speed of SQL")
+    rows, rng = friedman(100_000, seed=1), np.random.default_rng(0)
+    for n_groups in 2000, 20_000:
+        grouped = rows.with_columns(g=rng.integers(0, n_groups, len(rows)))
+        beside_eager(f"average, {n_groups:,} groups", grouped, fitted()[1], "average", "g")
+    wide = rfv.fit(friedman(300, 3000), "y", bias_correction=False)
+    beside_eager("predict_se, 3,000 features", friedman(10_000, 3000, 1), wide, "predict_se")
+    labelled = friedman(200_000, 5).with_columns(key=pl.format("key_{}", pl.int_range(pl.len())))
+    forest = rfv.fit(labelled, "y", max_samples=0.02, bias_correction=False)
+    beside_eager("predict_se, 200,000 levels", labelled[:100_000], forest, "predict_se")
 
 
 def threads(args):
@@ -142,7 +94,7 @@ def in_new_process(script, setup=""):
 
 LARGE_FIT = """
 import os, time
-forest = pl.read_parquet('{n}.parquet').rf.fit('y', bias_correction=False)
+forest = pl.read_parquet('{n}.parquet').rf.fit('y', bias_correction={corrected})
 forest.save('large.parquet')
 row, times = pl.read_parquet('{n}.parquet', n_rows=100), []
 for index in range(100):
@@ -159,12 +111,12 @@ def processes(args):
     header("A new process", "Time", "Peak memory", "")
     for size in 300, 20_000, 100_000, 1_000_000:
         friedman(size).write_parquet(HERE / f"{size}.parquet")
-    rfv.fit(friedman(300), "y", bias_correction=False).save(HERE / "small.parquet")
+    rfv.fit(friedman(300), "y").save(HERE / "small.parquet")
     fitted()[1].save(HERE / "forest.parquet")
     score = "pl.read_parquet('300.parquet').rf.predict_se(rfv.load('small.parquet'))"
     row("loads a small forest and scores", *in_new_process(score))
     first = "rows = pl.read_parquet('300.parquet')\n"
-    first += "rows.rf.predict_se(rows.rf.fit('y', bias_correction=False))"
+    first += "rows.rf.predict_se(rows.rf.fit('y'))"
     no_cache = "import os, tempfile; os.environ['NUMBA_CACHE_DIR'] = tempfile.mkdtemp(dir='.')"
     row("compiles, fits and scores", *in_new_process(first, no_cache))
     jackknife = (
@@ -173,12 +125,15 @@ def processes(args):
         "rows.rf.predict_se(forest, method='infinitesimal_jackknife')"
     )
     row("fits 20,000 rows and scores them by the IJ", *in_new_process(jackknife))
-    for size in 100_000, 1_000_000:
-        row(
-            f"fits {size:,} x 20, and saves",
-            *in_new_process(LARGE_FIT.format(n=size)),
-        )
-    for millions in 2, 10, 20:
+    for size, corrected in (100_000, True), (1_000_000, True), (1_000_000, False):
+        script = LARGE_FIT.format(n=size, corrected=corrected)
+        row(f"fits {size:,} x 20{', plain' * (not corrected)}, and saves", *in_new_process(script))
+    row("loads that forest", *in_new_process("rfv.load('large.parquet')"))
+    labels = pl.format("class {}", pl.int_range(pl.len()) % 1000)
+    friedman(60_000).with_columns(y=labels).write_parquet(HERE / "classes.parquet")
+    script = "pl.read_parquet('classes.parquet').rf.fit('y', n_estimators=2)"
+    row("fits two trees to 60,000 rows of 1,000 classes", *in_new_process(script))
+    for millions in 2, 10:
         pl.scan_parquet([HERE / "1000000.parquet"] * millions).sink_parquet(HERE / "input.parquet")
         script = "pl.scan_parquet('input.parquet').rf.predict_se(rfv.load('forest.parquet'))"
         script += ".sink_parquet('scored.parquet')"
@@ -186,4 +141,4 @@ def processes(args):
 
 
 if __name__ == "__main__":
-    harness.run(__doc__, [verbs, filters, threads, processes])
+    harness.run(__doc__, [sql, sql_extremes, threads, processes])

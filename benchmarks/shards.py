@@ -1,9 +1,7 @@
 """Fits in shards: their time and memory on long tables, and what they lose against the truth."""
 
 import multiprocessing
-import os
 import resource
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +16,7 @@ import polars_rfvar as rfv
 import designs
 import truths
 from harness import THREADS, duration, header, rmse, row, run, timed
+from peers import local_spark
 from truth import held, one_output
 
 MILLION = 1_000_000
@@ -40,13 +39,9 @@ def by_duckdb(files):
 
 
 def by_spark(files):
-    from pyspark.sql import SparkSession
-
     from polars_rfvar import spark
 
-    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
-    builder = SparkSession.builder.master(f"local[{THREADS}]").config("spark.ui.enabled", "false")
-    with builder.config("spark.ui.showConsoleProgress", "false").getOrCreate() as session:
+    with local_spark() as session:
         return spark.fit(session.read.parquet(*files), "y", n_jobs=THREADS)
 
 

@@ -6,6 +6,11 @@ Each time is the best of up to five. Ours starts from a Polars frame, and a fit 
 out-of-bag error and calibration. Peers start from arrays that are already encoded.
 """
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
@@ -68,6 +73,7 @@ SHAPES = {
     "2 classes": (lambda seed: classes(100_000, 2, seed), 100, 6, True),
     "50 classes": (lambda seed: classes(100_000, 50, seed), 100, 6, True),
 }
+WITH_EVERY_PEER = "100,000 x 20", "10,000 x 1,000"
 
 
 def our_run(train, test, n_trees, max_features, classify):
@@ -80,49 +86,48 @@ def our_run(train, test, n_trees, max_features, classify):
     return fit, predict, scored["predicted_class" if classify else "estimate"].to_numpy()
 
 
-def peer_runs(train, test, n_trees, max_features, classify):
-    x, x_test = as_matrices([train, test], pl.exclude("y"))
-    for name in "intelex", "scikit-learn":
-        peer = peers.scikit_learn(n_trees, max_features, 5, classify, intelex=name == "intelex")
-        # intelex takes no NaN, so its users would put missing values below the range.
-        rows, new = (np.nan_to_num(m, nan=-1) if name == "intelex" else m for m in (x, x_test))
-        fit, _ = timed(lambda: peer.fit(rows, train["y"].to_numpy()), most=3)
-        yield name, fit, *timed(lambda: peer.predict(new))
-    learner, rows, new = (
-        peers.ydf_learner(n_trees, max_features, 5, classify),
-        *map(peers.for_ydf, (train, test)),
-    )
-    fit, model = timed(lambda: learner.train(rows), most=3)
-    predict, estimate = timed(lambda: model.predict(new))
-    yield "YDF", fit, predict, model.predict_class(new).astype(int) if classify else estimate
+def peer_runs(train, test, n_trees, max_features, classify, every_peer):
+    """Yield each peer's name, its times to fit and to score, and its estimates."""
+    (x, x_test), y = as_matrices([train, test], pl.exclude("y")), train["y"].to_numpy()
+    peer = peers.scikit_learn(n_trees, max_features, 5, classify, intelex=True)
+    # intelex takes no NaN, so its users would put missing values below the range.
+    rows, new = (np.nan_to_num(matrix, nan=-1) for matrix in (x, x_test))
+    yield "intelex", timed(lambda: peer.fit(rows, y), 6, 3)[0], *timed(lambda: peer.predict(new))
+    peer = peers.as_scikit_learn(peer)
+    yield "scikit-learn", np.inf, *timed(lambda: peer.predict(new))
+    if every_peer:
+        yield "ONNX Runtime", np.inf, *timed(peers.onnx_scorer(peer, new))
+        yield "XGBoost", np.inf, *timed(peers.xgboost_scorer(x, y, new, n_trees, max_features, 5))
 
 
 def shapes(args):
+    """intelex fits several times faster than scikit-learn, so only its fit is timed."""
     header(
         "Shape",
         "Trees",
         "Fit",
-        "Fastest peer",
+        "intelex",
         "Gain",
         "Predict",
         "Fastest peer",
         "Gain",
-        "Error / that of the fastest to fit",
+        "Error over intelex's",
     )
     for name, (draw, *settings) in SHAPES.items():
+        if args.shape not in name:
+            continue
         train, test = draw(0), draw(1)
-        ours, others = our_run(train, test, *settings), list(peer_runs(train, test, *settings))
-        cells = []
-        for step in 0, 1:
-            peer = min(others, key=lambda run, step=step: run[step + 1])
-            cells += [
-                duration(ours[step]),
-                f"{peer[0]} {duration(peer[step + 1])}",
-                f"{peer[step + 1] / ours[step]:.1f}x",
-            ]
-        y, theirs = test["y"].to_numpy(), min(others, key=lambda run: run[1])[3]
-        errors = [np.mean(e != y) if settings[2] else rmse(e, y) for e in (ours[2], theirs)]
-        row(name, settings[0], *cells, errors[0] / errors[1])
+        others = list(peer_runs(train, test, *settings, name in WITH_EVERY_PEER))
+        (fit, predict, estimate), (_, their_fit, _, theirs) = (
+            our_run(train, test, *settings),
+            others[0],
+        )
+        peer, _, their_predict, _ = min(others, key=lambda run: run[2])
+        y = test["y"].to_numpy()
+        errors = [np.mean(e != y) if settings[2] else rmse(e, y) for e in (estimate, theirs)]
+        fits = duration(fit), duration(their_fit), f"{their_fit / fit:.1f}x"
+        scores = f"{peer} {duration(their_predict)}", f"{their_predict / predict:.1f}x"
+        row(name, settings[0], *fits, duration(predict), *scores, errors[0] / errors[1])
 
 
 def versus(job, ours, peer, theirs):
@@ -133,19 +138,24 @@ def versus_header():
     header("Job", "Ours", "Peer", "Theirs", "Gain")
 
 
-def main_job(args):
-    versus_header()
-    ratios = []
-    for seed in 0, 2, 4:
-        train, test = friedman(100_000, seed=seed), friedman(100_000, seed=seed + 1)
-        ours, runs = our_run(train, test, 100, 6, False), peer_runs(train, test, 100, 6, False)
-        for name, fit, predict, estimate in runs:
-            if seed == 0:
-                versus("fit, 100,000 x 20, 100 trees", ours[0], name, fit)
-                versus("predict, 100,000 rows", ours[1], name, predict)
-            if name == "scikit-learn":
-                ratios.append(rmse(ours[2], test["y"]) / rmse(estimate, test["y"]))
-    print(f"\nTest RMSE over scikit-learn's, mean of three seeds: {np.mean(ratios):.4f}")
+VECTORS = """
+import harness, speed
+train, test = speed.friedman(100_000), speed.friedman(100_000, seed=1)
+speed.warm_up()
+print(*speed.our_run(train, test, 100, 6, False)[:2])
+"""
+
+
+def vectors(args):
+    """Needs an x86 processor. Its 128-bit instructions stand in for ARM's."""
+    header("Compiled for", "Fit, 100,000 x 20", "Predict")
+    targets = {"this processor": {}, "AVX2": {"NAME": "x86-64-v3", "FEATURES": "+avx2"}}
+    targets["128-bit vectors"] = {"NAME": "x86-64-v2", "FEATURES": ""}
+    for name, target in targets.items():
+        env = os.environ | {f"NUMBA_CPU_{key}": value for key, value in target.items()}
+        command = [sys.executable, "-c", VECTORS]
+        printed = subprocess.check_output(command, env=env, cwd=Path(__file__).parent)
+        row(name, *map(duration, map(float, printed.split())))
 
 
 def standard_errors(args):
@@ -183,23 +193,18 @@ result <- data.frame(seconds = seconds({{
 
 def importance(args):
     versus_header()
-    tables = {"10,000 x 20": (friedman(10_000), 1163)}
+    tables = {"10,000 x 20": (friedman(10_000), 1163)} if args.shape in "10,000 x 20" else {}
     if args.data:
         tables = {"Boston": (designs.read_table(args.data, "boston"), 186)} | tables
     for name, (train, size) in tables.items():
-        settings = {
-            "max_features": -(-(train.width - 1) // 3),
-            "min_samples_leaf": 5,
-            "n_jobs": THREADS,
-        }
-        settings |= {"sampling": "subsample", "subsample_size": size}
-        ours = timed(
-            lambda: rfv.importance_ci(
-                train, "y", kind="permutation", bias_correction=False, **settings
-            )
-        )[0]
+        alike = {"max_features": -(-(train.width - 1) // 3), "min_samples_split": 10}
+        alike |= {"sampling": "subsample", "subsample_size": size, "kind": "permutation"}
+        ways = {"the plain forest, at its settings": alike}
+        ways |= {"the plain forest's defaults": {"bias_correction": False}, "the defaults": {}}
         theirs = in_r(SRC.format(share=(size + 0.5) / train.height), train=train).item()
-        versus(f"importance_ci, {name}", ours, "randomForestSRC", theirs)
+        for way, options in ways.items():
+            ours = timed(lambda: rfv.importance_ci(train, "y", n_jobs=THREADS, **options))[0]
+            versus(f"importance_ci, {name}: {way}", ours, "randomForestSRC", theirs)
 
 
 def quantiles(args):
@@ -242,5 +247,6 @@ def quantiles(args):
 
 if __name__ == "__main__":
     warm_up()
-    sections = [main_job, standard_errors, shapes, importance, quantiles]
-    harness.run(__doc__, sections, data=(str, None, "a folder of Parquet tables"))
+    sections = [shapes, standard_errors, importance, vectors, quantiles]
+    data, shape = (str, None, "a folder of Parquet tables"), (str, "", "only shapes with this text")
+    harness.run(__doc__, sections, data=data, shape=shape)

@@ -1,6 +1,5 @@
 """Judge the defaults against the true value, beside BART and CatBoost."""
 
-import time
 from functools import partial
 
 import numpy as np
@@ -12,6 +11,7 @@ import designs
 import truths
 from designs import features_of
 from harness import THREADS, duration, header, rmse, row, run, timed
+from peers import catboost
 
 
 def sets_of(design, n_sets):
@@ -150,25 +150,6 @@ def splits_of(folder, n_sets):
         yield name, [(part[: len(part) * 3 // 4], part[len(part) * 3 // 4 :]) for part in shuffled]
 
 
-def catboost(train, new):
-    """Return its test RMSE or log loss."""
-    from catboost import CatBoostClassifier, CatBoostRegressor
-
-    text = pl.selectors.string() | pl.selectors.enum() | pl.selectors.categorical()
-    plain = [
-        part.with_columns(text.cast(pl.String).fill_null(""), pl.selectors.temporal().to_physical())
-        for part in (train, new)
-    ]
-    (x, y), (new_x, new_y) = ((part.drop("y").to_pandas(), part["y"].to_numpy()) for part in plain)
-    kind = CatBoostRegressor if train["y"].dtype.is_numeric() else CatBoostClassifier
-    model = kind(verbose=0, thread_count=THREADS, allow_writing_files=False)
-    model.fit(x, y, cat_features=train.drop("y").select(text).columns)
-    if kind is CatBoostRegressor:
-        return rmse(model.predict(new_x), new_y)
-    right = model.predict_proba(new_x)[new_y[:, None] == model.classes_]
-    return -np.log(right).mean()
-
-
 def tables(args):
     """Test RMSE or log loss, and how often `predict_interval` holds a new outcome."""
     header("Table", "Over CatBoost's", "Over the plain forest's", "New outcomes held")
@@ -186,7 +167,7 @@ def tables(args):
                 else pl.col("pred_set").list.contains(pl.col("y"))
             )
             errors = [new.rf.evaluate(f)["rmse" if is_number else "log_loss"][0] for f in forests]
-            found.append([*errors, catboost(train, new), scored.select(inside.mean()).item()])
+            found.append([*errors, catboost(train, new)[0], scored.select(inside.mean()).item()])
         own, plain, peer, inside = np.mean(found, axis=0)
         ratios.append([own / peer, own / plain])
         row(name, *ratios[-1], inside)
@@ -201,14 +182,6 @@ def cost(args):
             _, train, new = next(sets_of(design, 1))
             own, peer = timed(lambda: fit(train, 0))[0], timed(lambda: bart(train, new[:1], 0))[0]
             row(design.name, 1000, duration(own), "BART", duration(peer), own / peer)
-    train, new = (
-        designs.friedman(np.random.default_rng(seed), 100_000, 20).drop("truth") for seed in (0, 1)
-    )
-    (own, forest), start = timed(lambda: fit(train, 0)), time.perf_counter()
-    error, peer = catboost(train, new), time.perf_counter() - start
-    row("friedman", "100,000", duration(own), "CatBoost", duration(peer), own / peer)
-    print(f"\nTest RMSE: {new.rf.evaluate(forest)['rmse'][0]:.3f}, and CatBoost's {error:.3f}.")
-    print(f"predict_se: {duration(timed(lambda: new.rf.predict_se(forest))[0])}.")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,10 @@ from dataclasses import Field, dataclass, field, fields
 from enum import Enum
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 from polars_rfvar import checks
 
-Value = TypeVar("Value")
 Check = Callable[[str, Any], Any]
 
 # What an engine must know of an option. It takes a plain value; the names of columns; expressions
@@ -26,7 +25,7 @@ def about(meaning: str, takes: Takes = Takes.VALUE) -> dict[str, Any]:
     return {"meaning": meaning, "takes": takes}
 
 
-def option(
+def option[Value](
     default: Value, meaning: str, takes: Takes = Takes.VALUE, check: Check | None = None
 ) -> Value:
     """Declare an option. Its `Literal` choices, or that it is a `bool`, need no `check`."""
@@ -71,7 +70,7 @@ class Options:
             if not (optional if value is None else value is default):
                 object.__setattr__(self, name, check(name, value))
 
-    def given(self, declared_by: type["Options"]) -> dict[str, Any]:
+    def given(self, declared_by: type[Options]) -> dict[str, Any]:
         """The options of one class that are not at their defaults."""
         values = (
             (f.name, getattr(self, f.name, f.default), f.default) for f in fields(declared_by)

@@ -8,14 +8,11 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from polars_rfvar import checks
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 class _ThreadState(threading.local):
@@ -25,9 +22,12 @@ class _ThreadState(threading.local):
 
 _this_thread = _ThreadState()
 _limiting_blas = threading.Lock()
+_callers: set[int] = set()  # an engine's threads that are in a call
 
 
-def _heeding(abandoned: threading.Event, function: Callable[..., Result], *tasks: Any) -> Result:
+def _heeding[Result](
+    abandoned: threading.Event, function: Callable[..., Result], *tasks: Any
+) -> Result:
     _this_thread.abandoned = abandoned
     return function(*tasks)
 
@@ -65,6 +65,16 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def on_an_engines_thread() -> Iterator[None]:
+    """While an engine makes as many such calls as there are threads, each does its own work."""
+    _callers.add(caller := threading.get_ident())
+    try:
+        yield
+    finally:
+        _callers.discard(caller)
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -76,7 +86,7 @@ class Workers:
     n_threads: int
     progress: bool | None = False
 
-    def map(
+    def map[Task, Result](
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str = ""
     ) -> Iterator[Result]:
         """Yield each task's result, in order. With a label, long work shows a bar."""
@@ -90,14 +100,14 @@ class Workers:
         delay = 0 if forced else 2
         return iter(tqdm(results, label, len(tasks), leave=forced, disable=hidden, delay=delay))
 
-    def spread(
+    def spread[Task, Result](
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
     ) -> Iterator[Result]:
         """Like `map`, for picklable work that is worth sending to other machines."""
         return self.map(function, tasks, label)
 
     @contextmanager
-    def meanwhile(self, job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    def meanwhile[Result](self, job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
         """Start a job beside the caller, to fill any time that it leaves the cores idle.
 
         Yields what waits for its result.
@@ -116,12 +126,19 @@ class Workers:
             finally:
                 abandoned.set()
 
-    def here(self) -> "Workers":
+    @property
+    def n_free(self) -> int:
+        """The threads that one call can expect."""
+        return max(self.n_threads // max(len(_callers), 1), 1)
+
+    def here(self) -> Workers:
         """The same threads, for work that is too light to send anywhere."""
         return Workers(self.n_threads, self.progress)
 
-    def _run(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-        if self.n_threads == 1 or len(tasks) <= 1:
+    def _run[Task, Result](
+        self, function: Callable[[Task], Result], tasks: Sequence[Task]
+    ) -> Iterator[Result]:
+        if self.n_free == 1 or len(tasks) <= 1:
             for task in tasks:
                 _stop_if_abandoned()
                 yield function(task)

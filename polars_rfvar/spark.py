@@ -5,7 +5,7 @@ summary comes back as a Polars frame.
 """
 
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import polars as pl
 
@@ -14,12 +14,8 @@ from polars_rfvar.engines.spark import run
 from polars_rfvar.engines.spark.values import DataFrame
 from polars_rfvar.jobs.registry import VERBS
 
-P = ParamSpec("P")
-R = TypeVar("R")
-S = TypeVar("S")
 
-
-def _on_spark(
+def _on_spark[**P, R, S](
     namesake: Callable[Concatenate[Any, P], Any], returns: type[R], otherwise: type[S] | None = None
 ) -> Callable[Concatenate[DataFrame, P], R | S]:
     verb = VERBS[namesake.__name__]

@@ -54,7 +54,8 @@ def first_is(name, value):
         (ROWS.with_columns(z=pl.lit("a")), {"splitter": "centered"}, "category 'z'"),
         (ROWS, {"bias_correction": True, "splitter": "centered"}, "ignores the data"),
         (ROWS, {"splitter": "uniform", "max_depth": 40}, "max_depth"),
-        (ROWS, {"splitter": "uniform", "max_depth": 20, "n_estimators": 5000}, "possible leaves"),
+        (ROWS, {"splitter": "uniform", "max_depth": 14, "n_estimators": 99_000}, "possible leaves"),
+        (ROWS, {"splitter": "centered", "max_depth": 20, "n_estimators": 2}, "would be empty"),
         (numeric(1200), {"task": "classification"}, "classes in 'y'"),
     ],
 )
@@ -66,7 +67,7 @@ def test_a_table_that_cannot_be_fitted(frame, options, message):
 @pytest.mark.parametrize(
     ("option", "values"),
     {
-        "n_estimators": [0, 1.5, "5", True, 10**9, None],
+        "n_estimators": [0, 1.5, "5", True, 10**9],
         "max_features": [0, 5, 1.5, "log", -0.1, float("nan")],
         "min_samples_leaf": [0, 0.5, 2**40],
         "min_samples_split": [1],

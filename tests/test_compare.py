@@ -52,6 +52,7 @@ def test_a_forests_own_clusters_and_weights_are_used(train, new):
         test.drop("g").rf.compare(first, second, n_resamples=2)
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_two_forests_true_difference():
     large, held = numeric(10_000, 999), []
     for seed in range(50):

@@ -174,6 +174,7 @@ def test_a_far_value_widens_only_its_own_term(new, forest):
     assert (far[:, 1] > 10 * near[:, 1]).all() and (far[:, 2] < 2 * near[:, 2]).all()
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_true_contributions():
     def terms(rows):
         return np.column_stack([2 * rows["x0"], rows["x1"].abs() - (2 / np.pi) ** 0.5])

@@ -249,6 +249,7 @@ def beside_noise(n_rows, seed):
     )
 
 
+@pytest.mark.slow
 def test_the_default_holds_the_true_importance_finds_a_weak_feature_and_spares_noise():
     tables = (beside_noise(500, seed) for seed in range(24))
     results = [rows.rf.importance_ci("y", n_estimators=2, n_resamples=30) for rows in tables]

@@ -158,7 +158,7 @@ def test_a_forest_that_predates_an_option_and_a_statistic_opens(forest, new, mon
     write_header, newer = arrow.write_header, ["n_steps", "step_key", "step_value"]
     with monkeypatch.context() as patch:
         patch.setattr(arrow, "write_header", older_header)
-        patch.setattr(arrow, "_LISTS", {n: t for n, t in arrow._LISTS.items() if n not in newer})
+        patch.setattr(arrow, "LISTS", {n: t for n, t in arrow.LISTS.items() if n not in newer})
         patch.setattr(arrow, "SCHEMA", pa.schema(f for f in arrow.SCHEMA if f.name not in newer))
         table = forest.to_arrow()
     assert same(new.rf.predict_se(rfv.Forest.from_arrow(table)), new.rf.predict_se(forest))

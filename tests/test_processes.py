@@ -71,6 +71,7 @@ print(os.waitpid(child, 0)[1])
     "work",
     ["rows.rf.fit('y', n_estimators=40_000)", "rows.rf.importance_ci(forest, n_resamples=100_000)"],
 )
+@pytest.mark.slow
 def test_ctrl_c_stops_long_work(work):
     script = f"""
 import signal, threading
@@ -90,16 +91,21 @@ except KeyboardInterrupt:
 @pytest.mark.slow
 def test_a_processor_without_wide_vectors_grows_the_same_forests(tmp_path):
     script = """
-for task, options in ("regression", {}), ("three classes", {"criterion": "entropy"}):
-    rows = as_task(mixed(700), task)[0]
+wide = mixed(700).hstack(numeric(700, 1, 60).drop("y").select(pl.all().name.prefix("w")))
+for rows, options in [
+    (wide, {}),
+    (wide, {"splitter": "random", "max_features": 30}),
+    (as_task(mixed(700), "three classes")[0], {"criterion": "entropy"}),
+]:
     forest = rows.rf.fit("y", n_estimators=6, **options)
-    print(forest.to_arrow()["checksum"][0], rows.rf.predict_se(forest)[-1].row(0))
+    print(forest.to_arrow()["checksum"][0], rows.rf.predict_se(forest)[:, -1].to_list())
 """
     printed, notice = output(script, NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
     assert printed == output(script)[0]
     assert notice.count("compiling") == 1
 
 
+@pytest.mark.slow
 def test_the_checked_mode_catches_each_kind_of_stray_index():
     script = """
 import numpy as np
@@ -131,6 +137,7 @@ for how, last in enumerate([31, 31, 31, 16, 16, 31, 7]):
     assert output(script, POLARS_RFVAR_CHECKED="1")[0] == "..xx" * 7
 
 
+@pytest.mark.slow
 def test_an_install_with_nowhere_to_cache_still_works():
     script = "print(rfv.centered_kernel([0.1], [0.2], 1))"
     assert output(script, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator")[0].strip() == "[[1.]]"
@@ -153,6 +160,7 @@ def test_a_missing_extra_names_its_install_command():
         extras.require("no_such_module", "plot")
 
 
+@pytest.mark.slow
 def test_an_emptied_cache_file_is_compiled_again(tmp_path):
     code = "from polars_rfvar.kernels.growing.draws import permutation; print(permutation(5, 0))"
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "capture_output": True}

@@ -337,3 +337,44 @@ def test_the_portable_query_counts_splits(forest, tmp_path):
     assert dict(portable("portable_split_counts.sql", forest, tmp_path)[:, :2].iter_rows()) == dict(
         expected.iter_rows()
     )
+
+
+def test_very_many_features():
+    rows = numeric(40, n_features=350).with_columns(flag=pl.col("x0") > 0, note=pl.lit("text"))
+    forest = rows.rf.fit("y", pl.exclude("note"), n_estimators=4, bias_correction=False)
+    con = connect(forest, t=rows, short=rows.rename({"x7": "x7 "}), clash=rows.rf.predict(forest))
+    assert same(con.sql("FROM rf_predict_se('m', 't')").pl(), rows.rf.predict_se(forest))
+    moved = con.sql("""FROM rf_contrast('m', 't', "to" := {'x0': x0 + 1})""").pl()
+    assert same(moved, rows.rf.contrast(forest, to={"x0": pl.col("x0") + 1}))
+    for table, message in ("short", "lacks the feature column 'x7'"), ("clash", "already has"):
+        with pytest.raises(duckdb.Error, match=message):
+            con.sql(f"FROM rf_predict('m', '{table}')").pl()
+
+
+@pytest.mark.parametrize("width", [4, 350])
+def test_a_column_that_arrow_cannot_open_is_left_alone(width):
+    rows = numeric(20, n_features=width)
+    con = connect(forest := rows.rf.fit("y", n_estimators=2, bias_correction=False), t=rows)
+    con.execute("CREATE TABLE odd AS SELECT *, union_value(a := 1) AS u FROM t")
+    for query in (
+        "SELECT estimate FROM rf_predict('m', 'odd')",
+        "SELECT rf_predict('m', odd) FROM odd",
+    ):
+        assert con.sql(query).pl().to_series().equals(rows.rf.predict(forest)["estimate"])
+
+
+@pytest.mark.skipif(duckdb.__version__ < "2", reason="its outer rows share a CTE, and are refused")
+def test_a_mean_in_a_correlated_subquery(con, forest, new):
+    means = new.rf.average(forest, "colour")
+    own = "SELECT estimate FROM rf_average('m', 'listings', 'colour') m WHERE m.colour = t.colour"
+    found = con.sql(f"SELECT DISTINCT colour, ({own}) AS estimate FROM listings t ORDER BY 1").pl()
+    assert same(found, means["colour", "estimate"])
+    part = (
+        "WITH part AS (FROM listings WHERE colour = t.colour) SELECT estimate FROM {}('m', 'part')"
+    )
+    query = f"SELECT DISTINCT colour, ({part}) AS estimate FROM listings t ORDER BY 1"
+    assert same(con.sql(query.format("rf_average")).pl(), found)
+    with pytest.raises(duckdb.Error, match="again for each outer row"):
+        con.sql(
+            query.format("rf_importance").replace("estimate FROM rf", "max(estimate) FROM rf")
+        ).pl()

@@ -137,6 +137,6 @@ def test_the_rows_of_a_failed_query_expire(forest, monkeypatch):
     with pytest.raises(duckdb.Error, match="late"):
         con.execute(f"WITH bad AS ({failing}) FROM rf_evaluate('m', 'bad')").fetchall()
     (own,) = (found for user, found in database._users.items() if user is con)
-    assert len(own._spools) == 1
+    assert len(own._intakes) == 1
     monkeypatch.setattr(database, "_IDLE_SECONDS", 0)
-    assert con.sql("FROM rf_evaluate('m', 't')").pl()["n_rows"][0] == 5000 and not own._spools
+    assert con.sql("FROM rf_evaluate('m', 't')").pl()["n_rows"][0] == 5000 and not own._intakes

@@ -124,6 +124,7 @@ def test_default_intervals_cover(options):
     assert 0.91 < coverage < 0.99 and 0.85 < ratio < 1.25
 
 
+@pytest.mark.slow
 def test_clustered_intervals_cover_only_when_told_of_the_clusters():
     def draw(seed):
         clusters = numeric(60, seed).select("x0", "x1", effect=2 * pl.col("x2"), g=pl.int_range(60))
@@ -135,6 +136,7 @@ def test_clustered_intervals_cover_only_when_told_of_the_clusters():
     assert simulate(POINTS.rf.predict_se, draw, features=["x0", "x1"])[0] < 0.8
 
 
+@pytest.mark.slow
 def test_averages_and_contrasts_cover():
     groups, moved = (
         POINTS.with_columns(g=pl.int_range(120) // 30),

@@ -104,7 +104,7 @@ def edited(forest, column, change):
 def load_unchecked(table):
     """Load as if whoever made the table had also computed its checksum."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(arrow, "checksum", lambda *_: table["checksum"][0].as_py())
+        patch.setattr(arrow.Checksum, "finish", lambda *_: table["checksum"][0].as_py())
         return rfv.Forest.from_arrow(table)
 
 

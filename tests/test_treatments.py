@@ -54,6 +54,7 @@ def test_effects_and_their_average_and_projection_are_held(dose):
     assert np.mean(points) > 0.9 and np.mean(others) >= 0.875 and np.mean(errors) < 0.2
 
 
+@pytest.mark.slow
 def test_a_constant_effect_seldom_looks_otherwise():
     forests = (fit(study(400, seed, slope=0)) for seed in range(20))
     assert sum(forest.summary()["heterogeneity_p_value"][0] < 0.05 for forest in forests) <= 2

@@ -98,7 +98,7 @@ class _Block:
             shuffled = (sums[:, None] + factor * changes[rows]).reshape(data.n_rows, -1)
             return _loss(model, data, read(model.task.link, shuffled)) - before
 
-        return np.array(list(map(rise, self.changes, factors)))
+        return np.array(list(map(rise, self.changes, factors, strict=True)))
 
     def of_fit(self, factor: float = 1.0) -> Floats:
         return self._rises(np.arange(len(self.sums)), self.sums, np.full(len(self.changes), factor))

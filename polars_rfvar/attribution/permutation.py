@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,8 +14,7 @@ from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import Workers, ranges
 from polars_rfvar.tasks.task import Task
 
-Result = TypeVar("Result")
-_CELLS_A_RUN = 2**20
+_CELLS_A_RUN = 2**18
 _MOST_CELLS = 2**25
 
 
@@ -37,8 +35,9 @@ class Shuffling:
 
     def _leaves(self, run: slice, terms: slice) -> Codes:
         """Return (trees, 1 + terms, rows): the true leaves, then those with each term shuffled."""
-        codes, paths = self.data.codes, self.trees.paths(run, self.data.codes)
-        true = self.trees.route(codes, run, self.scored(run))
+        codes, by_row = self.data.codes, {"row_step": self.data.codes.shape[1], "feature_step": 1}
+        paths = self.trees.paths(run, self.data.routed._replace(**by_row))
+        true = self.trees.route(self.data.routed, run, self.scored(run))
         leaves = np.repeat(true[:, None], 1 + terms.stop - terms.start, axis=1)
         scratch = new_scratch(len(codes), codes.shape[1], np.diff(paths.leaf_starts).max())
         starts, cells = self.groups.starts[terms.start : terms.stop + 1], self.groups.cells[terms]
@@ -46,7 +45,7 @@ class Shuffling:
         reroute(paths, codes, groups, self.seed, run.start, scratch, new_walkers(), leaves)
         return leaves
 
-    def map(
+    def map[Result](
         self, function: Callable[[Codes, slice], Result], terms: slice, workers: Workers
     ) -> Iterator[Result]:
         cells = self.data.n_rows * (1 + terms.stop - terms.start)

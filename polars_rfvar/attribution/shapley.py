@@ -7,6 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.data.grid import Routed
 from polars_rfvar.kernels.compiler.lanes import LANES
 from polars_rfvar.kernels.leaves.shapley import (
     Rule,
@@ -47,7 +48,7 @@ class Game:
         by_tree = (np.empty(trees.n_trees, np.int32) for _ in range(2))
         shape = Shape(covers, np.empty(len(trees.splits)), *by_tree)
         heights = np.empty(np.diff(trees.leaf_starts).max(), np.int32)
-        paths = trees.paths(EVERYTHING, np.empty((0, 0), np.int32))
+        paths = trees.paths(EVERYTHING, Routed.of(np.empty((0, 0), np.int32)))
         measure_trees(paths, heights, np.full(self.n_features, -1, np.int32), shape)
         return shape
 
@@ -65,7 +66,7 @@ class Game:
         depths, n_used = self._shape.depths[run], self._shape.n_used[run]
         rules = _rules(int(np.clip((np.minimum(depths, n_used).max() + 1) // 2, 1, _MOST_POINTS)))
         shape = self._shape._replace(depths=depths, n_used=n_used)
-        paths = self.trees.paths(run, codes)
+        paths = self.trees.paths(run, Routed.of(codes))
         trail = new_trail(self.n_features, depths.max(), rules.most)
         columns, sizes = (
             np.pad(codes.T.ravel(), (0, LANES)),

@@ -21,7 +21,7 @@ class Terms:
     members: list[list[int]]
 
     @classmethod
-    def of(cls, roles: Roles, groups: GroupChoice) -> "Terms":
+    def of(cls, roles: Roles, groups: GroupChoice) -> Terms:
         """Return the groups, then each feature that is in none."""
         if groups is not None and not isinstance(groups, Mapping):
             raise InputTypeError(f"groups maps names to lists of features, but it is {groups!r}.")

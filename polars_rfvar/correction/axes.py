@@ -31,10 +31,9 @@ class Axis:
         return int(self.of_code.max()) + 1
 
 
-def sizes_of(places: Codes, weights: Floats, n_leaves: int) -> Codes:
-    """The weight in each leaf, in whole rows. What is rounded off goes to the next leaf."""
-    totals = np.cumsum(np.bincount(places, weights, n_leaves))
-    return np.diff(np.rint(totals), prepend=0).astype(np.int32)
+def in_whole_rows(weights: np.ndarray) -> Codes:
+    """Round the weight in each leaf. What is rounded off goes to the next leaf."""
+    return np.diff(np.rint(np.cumsum(weights)), prepend=0).astype(np.int32)
 
 
 @lru_cache(1024)
@@ -93,6 +92,6 @@ def as_tree(axes: Sequence[Axis], places: Codes, weights: Floats) -> Trees:
     counts = np.zeros(len(splits), np.int64)
     counts[n_codes[splits[:, record.RULE] >> record.FEATURE_SHIFT] > 0] = list(map(len, levels))
     sets = record.packed_sets(splits, n_codes, counts, np.concatenate([_NO_LEVELS, *levels]))
-    sizes = sizes_of(places, weights, len(splits) + 1)
+    sizes = in_whole_rows(np.bincount(places, weights, len(splits) + 1))
     ends = np.array([0, len(sizes)], np.int32)
     return Trees(splits, sets, np.zeros(1, np.int32), ends, Leaves(size=sizes))

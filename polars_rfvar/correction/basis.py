@@ -62,7 +62,7 @@ def ramps_of(spans: tuple[Span, ...], n_codes: Codes, directions: tuple[int, ...
 def _training_column(
     data: Dataset, halves: list[Floats], rows: np.ndarray | slice, feature: int
 ) -> Floats:
-    codes, values = data.codes[rows, feature], halves[feature]
+    codes, values = data.by_feature[rows, feature], halves[feature]
     return np.where(codes, 2 * values[codes - 1], np.nan) if len(values) else codes.astype(float)
 
 
@@ -80,7 +80,7 @@ def choose_knots(
     room = _room(n_outputs)
     n_ramps = int(np.clip(min(data.n_units / 5, room / 2) / len(order), 1, 4))
     for feature in order:
-        counts = np.bincount(data.codes[:, feature])
+        counts = np.bincount(data.by_feature[:, feature])
         if data.grid.n_codes[feature]:
             common = np.argsort(-counts, kind="stable")[: min(max(10, data.n_units // 10), 250)]
             chosen = common[counts[common] >= _LEAST_ROWS].astype(np.float64)

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from polars_rfvar.arrays import Codes, Floats
-from polars_rfvar.correction.axes import sizes_of
+from polars_rfvar.correction.axes import in_whole_rows
 from polars_rfvar.correction.folds import Lesson
 from polars_rfvar.kernels.growing.draws import thin
 from polars_rfvar.kernels.growing.workspace import SQUARED_ERROR, SUMMED_ERROR, Problem, allocate
-from polars_rfvar.kernels.numerics.tables import total_by_place
+from polars_rfvar.kernels.numerics.tables import total_by_leaf
 from polars_rfvar.model.growing import grow_splits, made_monotone, problem_of
 from polars_rfvar.model.settings import Settings
 from polars_rfvar.model.trees import Trees
@@ -19,7 +18,7 @@ from polars_rfvar.parallel import Workers, ranges
 
 _DEPTH = 6
 _FIRST_STEP, _LARGEST_STEP, _DOUBLING = 0.15, 0.5, 50  # a long run has much left to learn
-_SHARE, _MOST_ROWS = 0.75, 12_000  # of a member's rows choose a tree's splits. All fill its leaves
+_SHARE = 0.75  # of a member's rows choose a tree's splits. All fill its leaves
 _ROUND = 4  # stages between two measures of the loss
 
 Stages = list[list[Trees]]  # in each stage, runs of trees that give each member one
@@ -33,9 +32,11 @@ class Effort:
     most_stages: int
     patience: int  # stages without a gain, beyond a fifth of those so far
     least_gain: float  # a smaller share of the loss is no gain
+    most_rows: int = 12_000  # in a long table, about so many choose a tree's splits
 
 
-THOROUGH, BRISK, ROUGH = Effort(1, 240, 12, 2e-4), Effort(5, 160, 8, 1e-3), Effort(10, 60, 8, 2e-3)
+THOROUGH = Effort(1, 240, 12, 2e-4, most_rows=30_000)
+BRISK, ROUGH = Effort(5, 160, 8, 1e-3), Effort(10, 60, 8, 2e-3)
 
 
 class _Team:
@@ -43,7 +44,7 @@ class _Team:
 
     def __init__(self, lesson: Lesson, members: slice, sums: Floats) -> None:
         self.lesson, self.members, self.sums = lesson, members, sums[members]
-        self.weights = np.repeat(lesson.weights[members, :, None], sums.shape[2], axis=2)
+        self.weights = lesson.weights[members]
 
     def trees_of(self, stage: int) -> slice:
         """Their trees' numbers in a stage."""
@@ -52,18 +53,19 @@ class _Team:
 
     def leaf_steps(
         self, trees: Trees, reached: Codes, derivatives: tuple[Floats, Floats], stage: int
-    ) -> Floats:
-        """Return a part of Newton's step in each leaf, given the loss's slopes and curvatures."""
+    ) -> tuple[Floats, Floats]:
+        """Return a part of Newton's step in each leaf, and the leaf's weight."""
         lesson, link, width = self.lesson, self.lesson.link, self.sums.shape[2]
-        totals = np.zeros((trees.leaf_starts[-1], 2, width))
-        pulls, masses = ((part * self.weights).reshape(-1, width) for part in derivatives)
-        total_by_place(reached.ravel(), pulls, masses, totals)
-        values = link.leaf_steps(totals[:, 0], totals[:, 1])
+        totals = np.zeros((trees.leaf_starts[-1], 2 * width + 1))
+        slopes, curvatures = (np.ascontiguousarray(own).reshape(-1, width) for own in derivatives)
+        total_by_leaf(reached.ravel(), self.weights.ravel(), slopes, curvatures, totals)
+        values = link.leaf_steps(totals[:, :width], totals[:, width:-1])
         values = values.clip(-link.largest_step, link.largest_step)
         if lesson.data.directions:
-            values = made_monotone(trees, values[:, 0], totals[:, 1, 0], lesson.data)[:, None]
+            values = made_monotone(trees, values[:, 0], totals[:, 1], lesson.data)[:, None]
         step = min(_FIRST_STEP * (1 + stage / _DOUBLING), _LARGEST_STEP)
-        return min(step * lesson.boldness**0.5, 1) * values  # an average has less noise to fear
+        step = min(step * lesson.boldness**0.5, 1)  # an average has less noise to fear
+        return step * values, totals[:, -1]
 
     def refill(self, committee: Trees, stages: range) -> list[Floats]:
         """Step through stages of a committee. An output that had stopped there stays so."""
@@ -72,24 +74,29 @@ class _Team:
         for count, stage in enumerate(stages):
             trees = committee.part(self.trees_of(stage))
             reached, derivatives = (
-                trees.route(lesson.data.codes),
+                trees.route(lesson.data.routed),
                 lesson.link.slopes(lesson.y, self.sums),
             )
             first, stop = committee.leaf_starts[np.multiply([stage, stage + 1], lesson.n_members)]
-            found.append(
-                self.leaf_steps(trees, reached, derivatives, count) * before[first:stop].any(axis=0)
-            )
+            values = self.leaf_steps(trees, reached, derivatives, count)[0]
+            found.append(values * before[first:stop].any(axis=0))
             self.sums += found[-1].take(reached, axis=0)
         return found
 
 
 class _GrowingTeam(_Team):
     def __init__(
-        self, lesson: Lesson, members: slice, sums: Floats, problems: list[Problem], seed: int
+        self,
+        lesson: Lesson,
+        members: slice,
+        sums: Floats,
+        problems: list[Problem],
+        seed: int,
+        most_rows: int,
     ) -> None:
         super().__init__(lesson, members, sums)
         self.allowed, self.seed = (lesson.weights[members] > 0).view(np.uint8), seed
-        self.share = min(_SHARE, _MOST_ROWS / lesson.data.n_rows)
+        self.share = min(_SHARE, most_rows / lesson.data.n_rows)
         self.problems, self.scratch = problems, allocate(problems[0], lesson.data.n_rows)
 
     def grow_round(self, first_stage: int) -> list[Trees]:
@@ -104,13 +111,10 @@ class _GrowingTeam(_Team):
         target = link.to_split_on(derivatives[0], stage)
         problem = self.problems[stage % 2]._replace(target=target.reshape(-1, target.shape[2]))
         trees, _ = grow_splits(problem, counts, self.seed, first, self.scratch)
-        reached = trees.route(lesson.data.codes)
-        values = self.leaf_steps(trees, reached, derivatives, stage)
+        reached = trees.route(lesson.data.routed)
+        values, weights = self.leaf_steps(trees, reached, derivatives, stage)
         self.sums += values.take(reached, axis=0)
-        each = zip(reached, self.allowed, pairwise(trees.leaf_starts), strict=True)
-        sizes = np.concatenate(
-            [sizes_of(r - a, w * lesson.row_weights, b - a) for r, w, (a, b) in each]
-        )
+        sizes = np.concatenate(list(map(in_whole_rows, np.split(weights, trees.leaf_starts[1:-1]))))
         trees.leaves.update(size=sizes, value=values)
         return trees
 
@@ -142,7 +146,10 @@ def boost(
 ) -> tuple[Stages, Floats]:
     """Add stages to `sums` (members, rows, outputs). Returns them, and the rows' judged sums."""
     problems = _problems(lesson, lesson.link.to_split_on(sums[0], 0), settings, effort)
-    teams = [_GrowingTeam(lesson, own, sums, problems, seed) for own in _teams(lesson, workers)]
+    teams = [
+        _GrowingTeam(lesson, own, sums, problems, seed, effort.most_rows)
+        for own in _teams(lesson, workers)
+    ]
     best = lesson.judged(sums)
     least, counts, stages = lesson.loss(best), np.zeros(best.shape[1], int), Stages()
     least -= lesson.luck(least)

@@ -36,7 +36,12 @@ def _lesson(data: Dataset, folds: Codes, y: Floats, link: Link) -> Lesson:
 def lessons_of_means(task: Task, data: Dataset, seed: int) -> list[Lesson]:
     data = with_copies_as_clusters(data)
     return list(
-        map(partial(_lesson, data, _folds(data, seed)), task.to_centre(data), task.nuisances)
+        map(
+            partial(_lesson, data, _folds(data, seed)),
+            task.to_centre(data),
+            task.nuisances,
+            strict=False,
+        )
     )
 
 
@@ -46,7 +51,10 @@ def fit_centring(
     """Return a committee for each of the task's nuisances, and its out-of-bag estimates."""
     means, committees, found = lessons_of_means(task, data, settings.seed), [], list[Floats]()
     data, folds, recipes = replace(data, clusters=means[0].data.clusters), means[0].folds, []
-    terms, coarse = terms_of(data, halves), cache(partial(term_of, data, halves, coarse=True))
+    terms, coarse = (
+        terms_of(data, halves, workers),
+        cache(partial(term_of, data, halves, coarse=True)),
+    )
 
     def keep(trees: Trees, link: Link) -> None:
         committees.append(trees)

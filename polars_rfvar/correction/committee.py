@@ -34,7 +34,6 @@ class Recipe:
 @dataclass(frozen=True)
 class Committee:
     trees: Trees
-    sums: Floats  # (rows, outputs), by the member that missed each row
     rounding: (
         Floats  # each output's squared error from the additive stage's bins, on the link's scale
     )
@@ -100,7 +99,7 @@ def fit_estimate(
     brief = replace(THOROUGH, most_stages=min(40 + 2 * len(first.boosted), THOROUGH.most_stages))
     alone = _run(lesson, (lesson.start(), []), settings, brief, workers)
 
-    def blended(share: Floats) -> Floats:
+    def blended(share: Floats | float) -> Floats:
         return share * first.judged + (1 - share) * alone.judged
 
     losses = np.array([lesson.loss(blended(share)) for share in _BLENDS])
@@ -116,7 +115,7 @@ def fit_estimate(
     terms = without_rows([term for term, _ in additive[1]] * bool(shares.any()))
     n_boosted = len(first.boosted), len(alone.boosted)
     recipe = Recipe((first.constants, alone.constants), terms, n_boosted, shares)
-    return Committee(trees, blended(shares) * lesson.scales, rounding, n_pairs, description, recipe)
+    return Committee(trees, rounding, n_pairs, description, recipe)
 
 
 def fit_nuisance(

@@ -3,6 +3,7 @@
 The estimate is flat where a feature had no values, but the truth may go on at its usual rate.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -28,7 +29,16 @@ def _distances(span: Span, halves: Floats) -> Floats:
     beyond = halves - edges[np.minimum(above, len(edges) - 1)]
     offsets = np.where(above % 2, 0, np.where(np.abs(below) < np.abs(beyond), below, beyond))
     most = min(1e9 * span.spread, 1e308)
-    return np.nan_to_num(offsets.clip(-most, most) / span.spread)
+    return offsets.clip(-most, most) / span.spread
+
+
+def _is_usual(span: Span, values: Floats) -> bool:
+    """A quick test that all are present and within one stretch that training filled."""
+    low, high = (float(end.reduce(values)) / 2 for end in (np.minimum, np.maximum))
+    if not span.spread:  # only missing counts, which for a level is code 0
+        return low > 0
+    end = bisect_left(span.edges, high) | 1
+    return end < len(span.edges) and span.edges[end - 1] <= low and high <= span.edges[end]
 
 
 def _if_missing(span: Span) -> float:
@@ -45,7 +55,9 @@ def of_features(
     assert model.correction is not None
     spans = [(max(s.effects), j, s) for j, s in enumerate(model.correction.spans) if s.effects]
     for rank, (_, feature, span) in enumerate(sorted(spans, reverse=True)):
-        halves = columns[feature][rows].astype(np.float64) / 2
+        if not len(values := columns[feature][rows]) or _is_usual(span, values):
+            continue
+        halves = values.astype(np.float64) / 2
         missing = np.isnan(halves) | ((halves == 0) & bool(model.roles.n_codes[feature]))
         distances = np.where(missing, _if_missing(span), _distances(span, halves))
         if distances.any():

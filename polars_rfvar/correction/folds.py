@@ -77,7 +77,7 @@ class Lesson:
     def effective_rows(self) -> float:
         return float(self.data.n_rows / np.mean(self.evened().row_weights ** 2))
 
-    def evened(self) -> "Lesson":
+    def evened(self) -> Lesson:
         """The same rows, without the part of their weights that stands for precision."""
         if not len(self.precisions):
             return self

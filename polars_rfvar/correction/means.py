@@ -8,6 +8,7 @@ for what the basis spans and the members' spread for what it does not.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from operator import add
 
 import numpy as np
@@ -20,7 +21,7 @@ from polars_rfvar.data.grid import FeatureValues
 from polars_rfvar.model.correction import N_DOUBTS, MeanErrors, OutputErrors, Span, n_products
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction
-from polars_rfvar.parallel import ranges
+from polars_rfvar.parallel import Workers, ranges
 
 
 def layered(
@@ -56,30 +57,36 @@ class Moments:
     sample_products: Floats  # (outputs, terms, members): with the members' deviations
     n_units: int
 
-    def __add__(self, other: "Moments") -> "Moments":
-        return Moments(*map(add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
 
-def moments_of(judged: Judged, terms_of: Callable[[np.ndarray], Floats]) -> Moments:
-    lesson, data, n_outputs = judged.lesson, judged.lesson.data, judged.residuals.shape[1]
+def moments_of(
+    judged: Judged, terms_of: Callable[[np.ndarray], Floats], workers: Workers
+) -> Moments:
+    lesson, data = judged.lesson, judged.lesson.data
     units = np.arange(data.n_rows) if data.clusters is None else data.clusters
     order, firsts = np.argsort(units, kind="stable"), offsets_of(np.bincount(units))
     width = len(terms_of(order[:1]))
-    gram, products = np.zeros((width, width)), np.zeros((width, n_outputs))
-    meat = np.zeros((n_outputs, width, width))
-    for block in ranges(data.n_units, 2**21 * data.n_units // (width * data.n_rows)):
+
+    def of_units(block: slice) -> list[Floats]:
         rows = order[firsts[block.start] : firsts[block.stop]]
-        terms, residuals = terms_of(rows), judged.residuals[rows]
-        weighted = terms * lesson.row_weights[rows]
-        gram += weighted @ terms.T
-        products += weighted @ residuals
+        roots = np.sqrt(lesson.row_weights[rows])[:, None]
+        terms, residuals = terms_of(rows) * roots.T, judged.residuals[rows]
+        products, meat = terms @ (roots * residuals), []
         if data.clusters is None:  # so that a few rows which happen to agree do not seem exact
             residuals = np.sqrt((residuals**2 + judged.variances[rows]) / 2)
-        for output, own in enumerate(residuals.T):
-            scores = weighted * own
+        for own in (roots * residuals).T:
+            scores = terms * own
             if data.clusters is not None:
                 scores = np.add.reduceat(scores, firsts[block] - firsts[block.start], axis=1)
-            meat[output] += scores @ scores.T
+            meat.append(scores @ scores.T)
+        return [terms @ terms.T, products, np.array(meat)]
+
+    blocks = ranges(data.n_units, 2**20 * data.n_units // (width * data.n_rows))
+    gram, products, meat = reduce(
+        lambda a, b: list(map(add, a, b, strict=True)), workers.map(of_units, blocks)
+    )
     sample, squares = terms_of(judged.sample), lesson.row_weights @ judged.residuals**2
     of_sample = sample @ sample.T, sample @ judged.deviations.T
     return Moments(gram, products, meat, squares, *of_sample, data.n_units)

@@ -31,7 +31,7 @@ class _Line:
         own = np.unravel_index(term.places, shape)[index]
         self.weights = np.bincount(own, lesson.row_weights + 1e-6, axis.size)[:-1].clip(1e-6)
 
-    def take_slack_from(self, main: "_Line") -> None:
+    def take_slack_from(self, main: _Line) -> None:
         """A pair's effect falls somewhere, so it needs some of the feature's own rise."""
         masses = np.diff(np.searchsorted(main.bins, np.arange(len(main.weights) + 1)))
         own = self.bins[np.cumsum(masses) - (masses + 1) // 2]  # for each of the main's bins

@@ -7,12 +7,11 @@ from polars_rfvar.model.correction import N_STAND_INS
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction, new_sums
 from polars_rfvar.model.trees import Trees
-from polars_rfvar.parallel import SERIAL, Workers, ranges
+from polars_rfvar.parallel import SERIAL, Workers
 from polars_rfvar.tasks.estimand import Estimand
 from polars_rfvar.tasks.links import Log
 
 CELLS_A_ROW = 700  # what a block of rows is sized by. The trees are read a run at a time
-_CELLS_A_RUN = 2**19
 
 
 def member_sums(
@@ -21,8 +20,7 @@ def member_sums(
     """Return the sum of each member's trees, as (members, rows, outputs)."""
     sums = new_sums(n_members * len(codes), len(units))
     values = Estimand((0.0,) * len(units), units)
-    for run in ranges(trees.n_trees, _CELLS_A_RUN // max(len(codes), 1), multiple=n_members):
-        reached = trees.route(codes, run, workers=workers)
+    for _, reached in trees.routes(codes, workers, multiple=n_members):
         by_stage = reached.reshape(len(reached) // n_members, len(sums.total))
         values.add(trees.leaves, by_stage, sums, False, False)
     return sums.total.reshape(n_members, len(codes), len(units))

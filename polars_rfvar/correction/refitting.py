@@ -36,7 +36,7 @@ def _smooth(lesson: Lesson, recipe: Recipe, committee: Trees) -> Additive:
     terms = []
     for stage, term in enumerate(recipe.terms, 1):
         first = stage * lesson.n_members
-        (leaves,) = committee.route(lesson.data.codes, slice(first, first + 1))
+        (leaves,) = committee.route(lesson.data.routed, slice(first, first + 1))
         terms.append(replace(term, places=leaves - committee.leaf_starts[first]))
     constants, effects = fit_smooth(lesson, terms, None)
     found, width = {id(term): table for term, table in effects}, constants.shape[1]

@@ -69,7 +69,7 @@ def learn_spans(
     effects = _effects(lesson, committee, units, used)
     knots = choose_knots(lesson, halves, order, n_outputs)
     for feature, values in enumerate(halves):
-        counts, effect = np.bincount(data.codes[:, feature]), effects.get(feature, np.empty(0))
+        counts, effect = np.bincount(data.by_feature[:, feature]), effects.get(feature, np.empty(0))
         matters = not counts[0] and len(effect) and (effect > _MATTERS * noise).any()
         stand_ins = _stand_ins(feature, values, counts) if matters else np.empty(0)
         known = tuple(effect.tolist()), tuple(stand_ins.tolist()), knots.get(feature, ())

@@ -1,6 +1,7 @@
 """The terms of the additive stage: tables over bins, and the shapes that their effects may take."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from polars_rfvar.arrays import NOTHING, Codes, Floats, offsets_of
 from polars_rfvar.correction.axes import Axis
 from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.parallel import Workers
 
 KINDS = LINE, CURVE, LEVELS, PAIR = range(4)
 _MOST_LEVELS, _MOST_LEVELS_IN_A_PAIR = 2000, 63
@@ -140,7 +142,7 @@ def _of_number(
     counts = np.bincount(codes, minlength=len(values) + 1)[1:]
     ranks = (np.cumsum(counts) - counts / 2) / counts.sum()
     # Steps of rank serve the crowd, and steps of value the tails.
-    bins = np.unique(np.floor((ranks + values) * n_steps), return_inverse=True)[1]
+    bins = np.cumsum(np.diff(steps := np.floor((ranks + values) * n_steps), prepend=steps[0]) > 0)
     of_code = np.append(bins[-1] + 1, bins).astype(np.int32)
     places, sizes = of_code[codes], np.bincount(bins, counts)
     shares = np.bincount(places, data.row_weights, len(sizes) + 1) / data.row_weights.sum()
@@ -162,11 +164,11 @@ def _of_number(
 
 def term_of(data: Dataset, halves: list[Floats], feature: int, coarse: bool = False) -> Term | None:
     """Return None for a feature that has no effect to learn. A coarse term is for a pair."""
-    codes = np.ascontiguousarray(data.codes[:, feature])
+    codes = data.by_feature[:, feature]
     if data.grid.n_codes[feature]:
         return _of_category(data, feature, codes, coarse)
     return _of_number(data, feature, codes, halves[feature], coarse) if codes.any() else None
 
 
-def terms_of(data: Dataset, halves: list[Floats]) -> list[Term]:
-    return list(filter(None, (term_of(data, halves, j) for j in range(len(halves)))))
+def terms_of(data: Dataset, halves: list[Floats], workers: Workers) -> list[Term]:
+    return list(filter(None, workers.map(partial(term_of, data, halves), range(len(halves)))))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.arrays import NOTHING, Codes, Counts, Floats, Mask, offsets_of
-from polars_rfvar.data.grid import Grid
+from polars_rfvar.data.grid import Grid, Routed, by_feature
 from polars_rfvar.data.overlap import Sketches
 from polars_rfvar.kernels.compiler.lanes import LANES
 from polars_rfvar.kernels.numerics.streams import hash_rows
@@ -73,6 +73,15 @@ class Dataset:
         return whole if is_padded else np.pad(self.codes.ravel(), (0, LANES))  # type: ignore[return-value]
 
     @cached_property
+    def by_feature(self) -> Codes:
+        """The same codes, with each feature's side by side."""
+        return by_feature(self.codes)
+
+    @cached_property
+    def routed(self) -> Routed:
+        return Routed.of(self.by_feature)
+
+    @cached_property
     def any_missing(self) -> bool:
         return not self.codes.all()
 
@@ -98,13 +107,13 @@ class Dataset:
         """Spread a (trees, units) matrix over the rows."""
         return by_unit if self.clusters is None else np.take(by_unit, self.clusters, axis=1)
 
-    def without_features(self) -> "Dataset":
+    def without_features(self) -> Dataset:
         """For measures, which read only the outcome and the weights."""
         codes, grid = np.empty((self.n_rows, 0), np.int32), Grid.of([NOTHING], self.grid.n_codes)
         return replace(self, grid=grid, codes=codes, clusters=None)
 
     @classmethod
-    def concatenate(cls, shards: Sequence["Dataset"]) -> "Dataset":
+    def concatenate(cls, shards: Sequence[Dataset]) -> Dataset:
         """Join shards that have no features."""
         first, is_weighted = shards[0], any(len(own.weight) for own in shards)
         starts = offsets_of([own.n_units for own in shards]).tolist()
@@ -121,7 +130,7 @@ class Dataset:
             parts=np.hstack([own.parts for own in shards]),
         )
 
-    def take(self, rows: NDArray[Any] | Mask) -> "Dataset":
+    def take(self, rows: NDArray[Any] | Mask) -> Dataset:
         """Keep the given rows, in the given order."""
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         clusters = self.clusters

@@ -14,7 +14,7 @@ from polars_rfvar.arrays import Mask
 from polars_rfvar.data import text
 from polars_rfvar.errors import InputError, InputTypeError
 
-_EXACT_INTEGERS = 2**53
+_EXACT_INTEGERS, _ROWS_WORTH_A_CAST = 2**53, 3000
 _WIDE = (pl.Decimal, pl.Int128, pl.UInt128, pl.Float16, pl.Boolean)
 _KIND_OF = {
     pl.Boolean: "number",
@@ -59,12 +59,12 @@ def is_present(column: pl.Series) -> Mask:
     """False for null and NaN."""
     if column.dtype.is_float():
         return ~np.isnan(as_numbers(column))
-    return column.is_not_null().to_numpy()
+    return column.is_not_null().to_numpy() if column.has_nulls() else np.ones(len(column), bool)
 
 
 def _microseconds(column: pl.Series) -> NDArray[np.float64]:
     unit = getattr(column.dtype, "time_unit", "ns")  # a Time is in nanoseconds
-    ticks = column.to_physical()
+    ticks = column.cast(pl.Int64)
     if column.dtype == pl.Date or unit == "ms":
         return ticks.to_numpy() * (1e3 if unit == "ms" else 86_400e6)
     if unit == "us":
@@ -89,7 +89,7 @@ class Feature:
             raise InputError(f"The feature {self.name!r} is not valid.")
 
     @classmethod
-    def learn(cls, name: str, column: pl.Series) -> "Feature":
+    def learn(cls, name: str, column: pl.Series) -> Feature:
         kind = kind_of(column.dtype)
         text.warn_of_no_name(name, column, is_empty := not is_present(column).any())
         if is_empty:
@@ -117,8 +117,23 @@ class Feature:
         return len(self.levels) + 1 if self.levels else 0
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether its floats are read as they are."""
+        return self.kind == "number" and not self.origin
+
+    @cached_property
     def _enum(self) -> pl.Enum:
         return pl.Enum(self.levels)
+
+    @cached_property
+    def _code_of(self) -> dict[str | None, int]:
+        return {level: code for code, level in enumerate(self.levels, 1)}
+
+    def _codes(self, column: pl.Series) -> NDArray[Any]:
+        """A cast is faster for each row, but is slow to start, and first reads every level."""
+        if len(column) > _ROWS_WORTH_A_CAST + len(self.levels):
+            return column.cast(self._enum, strict=False).to_physical().to_numpy() + np.float32(1)
+        return np.array(list(map(self._code_of.get, column.to_list())), np.float32)
 
     def numbers(self, column: pl.Series) -> NDArray[Any]:
         """Return values to compare with thresholds, or level codes. Missing or unseen is NaN."""
@@ -126,7 +141,7 @@ class Feature:
         if kind == self.kind == "number":
             return self._from_origin(column) if self.origin else as_numbers(column)
         if kind == self.kind == "category":
-            return column.cast(self._enum, strict=False).to_physical().to_numpy() + np.float32(1)
+            return self._codes(column)
         if self.kind == "empty" or not is_present(column).any():
             return np.full(len(column), np.nan)
         if {kind, self.kind} <= {"date", "datetime"}:

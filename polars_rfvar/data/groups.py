@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_rfvar import checks
-from polars_rfvar.arrays import offsets_of
+from polars_rfvar.arrays import Codes, Offsets, offsets_of
 from polars_rfvar.data.features import kind_of
 from polars_rfvar.errors import InputTypeError
 
@@ -71,8 +71,8 @@ def require_comparable(known: pl.DataFrame, keys: pl.DataFrame) -> None:
             )
 
 
-def runs_of(keys: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:
-    """Return the distinct keys in sorted order, and the rows that have each."""
+def _grouped(keys: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray, Offsets]:
+    """Return the distinct keys in sorted order, the rows in that order, and where each begins."""
     columns = (c.alias(f"key_{index}") for index, c in enumerate(keys))
     plain = pl.DataFrame([c.replace(-0.0, 0.0) if c.dtype.is_float() else c for c in columns])
     groups = plain.with_row_index().group_by(plain.columns).agg("index").sort(plain.columns)
@@ -80,4 +80,20 @@ def runs_of(keys: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:
     starts = offsets_of(groups["index"].list.len().to_numpy())
     distinct = plain[rows[starts[:-1]]]
     distinct.columns = keys.columns
+    return distinct, rows, starts
+
+
+def runs_of(keys: pl.DataFrame) -> tuple[pl.DataFrame, list[np.ndarray]]:
+    """Return the distinct keys in sorted order, and the rows that have each."""
+    distinct, rows, starts = _grouped(keys)
     return distinct, np.split(rows, starts[1:-1])
+
+
+def places_of(keys: pl.DataFrame, n_rows: int) -> tuple[pl.DataFrame, Codes]:
+    """Return the distinct keys, and each row's place among them. No columns make one group."""
+    places = np.zeros(n_rows, np.int32)
+    if not keys.height:
+        return keys, places
+    distinct, rows, starts = _grouped(keys)
+    places[rows] = np.repeat(np.arange(distinct.height), np.diff(starts))
+    return distinct, places

@@ -48,6 +48,9 @@ class FeatureReader:
         checks.require_columns((f.name for f in self._features), frame.columns, "feature")
         columns, notes = [], []
         for feature in self._features:
+            if feature.is_plain and (series := frame.get_column(feature.name)).dtype == pl.Float64:
+                columns.append(series.to_numpy())  # on a wide table, even the checks below are felt
+                continue
             series = values_of(frame, feature.name)
             columns.append(feature.numbers(series))
             if feature.levels and np.isnan(columns[-1]).sum() > series.null_count():

@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from polars_rfvar.parallel import Result, Workers
+from polars_rfvar.parallel import Workers
 
 if TYPE_CHECKING:
     from polars_rfvar.data.dealing import Deal, Dealer
 
 Lots = Iterable[tuple[pl.DataFrame, np.ndarray]]  # batches, with each row's lot
-OnRows = Callable[[pl.DataFrame, Workers], Result]
+type OnRows[Result] = Callable[[pl.DataFrame, Workers], Result]
 # It takes a shard's number, its rows, and their positions in the table if they have any.
-OnShard = Callable[[int, pl.DataFrame, np.ndarray | None, Workers], Result]
+type OnShard[Result] = Callable[[int, pl.DataFrame, np.ndarray | None, Workers], Result]
 
 
 class Lotted(ABC):
     """A table whose rows each have a lot. Functions run where the rows are."""
 
     @abstractmethod
-    def survey(self, function: Callable[[Lots], Result]) -> Iterable[Result]:
+    def survey[Result](self, function: Callable[[Lots], Result]) -> Iterable[Result]:
         """Apply a function to parts of the table that make up the whole, in any order."""
 
     @abstractmethod
-    def map(
+    def map[Result](
         self, function: OnShard[Result], deal: "Deal", shards: range, workers: Workers, label: str
     ) -> Iterator[Result]:
         """Apply a function to each of some shards, in order."""
@@ -46,11 +46,11 @@ class Source(ABC):
         """Bring some columns into memory."""
 
     @abstractmethod
-    def apply(self, function: OnRows[Result], names: list[str], workers: Workers) -> Result:
+    def apply[Result](self, function: OnRows[Result], names: list[str], workers: Workers) -> Result:
         """Apply a function to all the rows at once, where they are."""
 
     @abstractmethod
-    def each_group(
+    def each_group[Result](
         self, function: OnRows[Result], keys: list[str], names: list[str], workers: Workers
     ) -> Iterator[Result]:
         """The same for each group's rows, in any order."""

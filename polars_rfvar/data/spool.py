@@ -18,7 +18,7 @@ from polars_rfvar.data.dealing import UNUSED, Deal, Dealer
 from polars_rfvar.data.features import values_of
 from polars_rfvar.data.sources import Lots, Lotted, OnRows, OnShard, Source
 from polars_rfvar.errors import InputTypeError
-from polars_rfvar.parallel import Result, Workers
+from polars_rfvar.parallel import Workers
 
 _BYTES_IN_MEMORY, _BYTES_A_BATCH, _BYTES_A_SORT = 2**26, 2**23, 2**26
 _N_SORTS = 16
@@ -71,7 +71,7 @@ def _lots_of(dealer: Dealer, cells: np.ndarray, hashes: np.ndarray) -> np.ndarra
 class _Spooled(Lotted):
     """The table is read once, since a query need not give its rows in the same order twice."""
 
-    def __init__(self, source: "LocalSource", dealer: Dealer) -> None:
+    def __init__(self, source: LocalSource, dealer: Dealer) -> None:
         self._rows, self._shards, self._is_ordered = Spool(), Spool(), source.is_ordered
         self._none = source.no_rows(dealer.names).with_row_index(_POSITION)
         self._is_dealt = False
@@ -92,7 +92,7 @@ class _Spooled(Lotted):
     def _lots_in(self, batch: pl.DataFrame) -> np.ndarray:
         return self._lots[batch[_POSITION].to_numpy()]
 
-    def survey(self, function: Callable[[Lots], Result]) -> Iterable[Result]:
+    def survey[Result](self, function: Callable[[Lots], Result]) -> Iterable[Result]:
         return [function((batch, self._lots_in(batch)) for batch in self._rows.batches())]
 
     def _deal(self, deal: Deal) -> None:
@@ -103,7 +103,7 @@ class _Spooled(Lotted):
         self._rows.close()
         self._lots, self._is_dealt = self._lots[:0].copy(), True
 
-    def map(
+    def map[Result](
         self, function: OnShard[Result], deal: Deal, shards: range, workers: Workers, label: str
     ) -> Iterator[Result]:
         def run(shard: int) -> Result:
@@ -126,7 +126,7 @@ class LocalSource(Source):
     def no_rows(self, names: Sequence[str]) -> pl.DataFrame:
         return frames.collect(pl.DataFrame(schema=self.collect_schema()), names)
 
-    def apply(self, function: OnRows[Result], names: list[str], workers: Workers) -> Result:
+    def apply[Result](self, function: OnRows[Result], names: list[str], workers: Workers) -> Result:
         return function(self._to_fit(names), workers)
 
     def _to_fit(self, names: list[str]) -> pl.DataFrame:
@@ -136,7 +136,7 @@ class LocalSource(Source):
         wanted = set(names)
         return frames.in_any_order(self, [n for n in self.collect_schema() if n in wanted])
 
-    def each_group(
+    def each_group[Result](
         self, function: OnRows[Result], keys: list[str], names: list[str], workers: Workers
     ) -> Iterator[Result]:
         rows, quiet = self._to_fit(names), Workers(workers.n_threads)

@@ -1,13 +1,12 @@
 """The steps that more than one engine takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from polars_rfvar.arrays import offsets_of
+from polars_rfvar.arrays import Codes
 from polars_rfvar.data import frames
 from polars_rfvar.errors import InputTypeError
 from polars_rfvar.jobs.registry import Call
@@ -15,19 +14,22 @@ from polars_rfvar.jobs.shapes import TotalJob
 from polars_rfvar.options import Takes
 
 
-def leading_totals(
-    job: TotalJob, batch: pl.DataFrame, groups: np.ndarray, largest: float
-) -> pa.Array:
-    """Give the first row of each group that group's totals as a list, and other rows an empty one.
+class RunningTotals:
+    """A job's totals over some batches. Groups are numbered as they first appear."""
 
-    `groups` are numbered from 0, in any order. The engine then adds the lists up by place.
-    """
-    firsts, totals = np.unique(groups, return_index=True)[1], np.zeros(0, np.int64)
-    job.make_room(totals, len(firsts))
-    job.add_up(batch, np.argsort(np.argsort(firsts))[groups], largest, totals)
-    sizes = np.zeros(len(groups), np.int32)
-    sizes[firsts] = np.prod(job.totals_shape)
-    return pa.ListArray.from_arrays(offsets_of(sizes), totals.ravel())
+    def __init__(self, job: TotalJob) -> None:
+        self.job, self.numbers = job, dict[Any, int]()
+        self.totals = np.zeros((0, *job.totals_shape), np.int64)
+
+    def add(
+        self, batch: pl.DataFrame, keys: Iterable[Any], places: np.ndarray, largest: float
+    ) -> Codes:
+        """Each row's key is at its place in `keys`. Returns the keys' numbers."""
+        known = self.numbers
+        numbers = np.array([known.setdefault(key, len(known)) for key in keys], np.int32)
+        self.job.make_room(self.totals, len(known))
+        self.job.add_up(batch, numbers[places], largest, self.totals)
+        return numbers
 
 
 def computed(call: Call, as_column: Callable[[Any], Any], struct: Callable[..., Any]) -> list[Any]:

@@ -12,7 +12,7 @@ from polars_rfvar import checks
 from polars_rfvar.data import frames, groups, labelled
 from polars_rfvar.data.frames import AnyFrame
 from polars_rfvar.data.spool import FrameSource
-from polars_rfvar.engines.common import beside_keys, computed
+from polars_rfvar.engines.common import RunningTotals, beside_keys, computed
 from polars_rfvar.errors import InputError
 from polars_rfvar.jobs.registry import Call, Verb
 from polars_rfvar.jobs.shapes import (
@@ -163,20 +163,11 @@ def _total(frame: AnyFrame, job: TotalJob) -> pl.DataFrame:
     if weights is not None:
         parts = (labelled.read_weights(part, weights) for part in frames.batches(frame, [weights]))
         largest = max((part.max() for part in parts if len(part)), default=1)
-    numbers: dict[Any, int] = {} if job.keys else {(): 0}
-    totals = np.zeros((0, *job.totals_shape), np.int64)
+    running = RunningTotals(job)
     for batch in frames.batches(frame, job.inputs + job.keys + checks.as_list(weights)):
-        owners = np.zeros(batch.height, np.int64)
-        if job.keys and batch.height:
-            (distinct, members) = groups.runs_of(frames.collect(batch, job.keys))
-            known = len(numbers)
-            codes = [
-                numbers.setdefault(groups.identity(key), len(numbers))
-                for key in groups.keys_of(distinct)
-            ]
-            owners[np.concatenate(members)] = np.repeat(codes, list(map(len, members)))
-            found.append(distinct.filter(np.array(codes) >= known))
-        job.make_room(totals, len(numbers))
-        job.add_up(batch, owners, largest, totals)
-    job.make_room(totals, len(numbers))
-    return beside_keys(pl.concat(found), job.finish(totals))
+        distinct, places = groups.places_of(frames.collect(batch, job.keys), batch.height)
+        n_known, keys = len(running.numbers), map(groups.identity, groups.keys_of(distinct))
+        numbers = running.add(batch, keys if job.keys else [()], places, largest)
+        found.append(distinct.filter(numbers >= n_known) if job.keys else distinct)
+    job.make_room(running.totals, len(running.numbers) if job.keys else 1)
+    return beside_keys(pl.concat(found), job.finish(running.totals))

@@ -119,7 +119,7 @@ def _levelled(model: Model, each: EachShard) -> Model:
 
 
 def _totals(each: Iterable[list[Floats]]) -> list[Floats]:
-    return reduce(lambda totals, own: list(map(add, totals, own)), each)
+    return reduce(lambda totals, own: list(map(add, totals, own, strict=True)), each)
 
 
 def _centred(pattern: Pattern, each: EachShard) -> Pattern:
@@ -130,7 +130,7 @@ def _centred(pattern: Pattern, each: EachShard) -> Pattern:
         return replace(pattern, model=replace(pattern.model, centring=centring))
 
     totals = _totals(each(pattern.centre, label="Centring shards"))
-    pattern = using(map(averaged, pattern.model.centring, totals))
+    pattern = using(map(averaged, pattern.model.centring, totals, strict=False))
     misfits = _totals(each(pattern.centring_misfits, label="Levelling shards"))
     parts = zip(pattern.model.centring, misfits, strict=False)
     return using(levelled(trees, N_CENTRING_MEMBERS, *own) for trees, own in parts)

@@ -12,7 +12,7 @@ from polars_rfvar.correction.committee import Committee, Recipe, fit_estimate, f
 from polars_rfvar.correction.folds import Lesson, lesson_of
 from polars_rfvar.correction.judging import Judged, fair_estimate, sample_of
 from polars_rfvar.correction.means import fit_means, moments_of
-from polars_rfvar.correction.reading import mean_over, member_sums
+from polars_rfvar.correction.reading import mean_over, member_sums, own_sums
 from polars_rfvar.correction.spans import learn_spans
 from polars_rfvar.correction.terms import term_of, terms_of
 from polars_rfvar.correction.trends import fit_smooth
@@ -51,10 +51,15 @@ def most_residuals(n_rows: int, effective_rows: float) -> int:
 
 
 def _outputs(
-    task: Task, judged: Judged, fitted: Committee, spans: tuple[Span, ...], halves: list[Floats]
+    task: Task,
+    judged: Judged,
+    fitted: Committee,
+    spans: tuple[Span, ...],
+    halves: list[Floats],
+    workers: Workers,
 ) -> tuple[OutputErrors, ...]:
     data, outputs = judged.lesson.data, []
-    moments = moments_of(judged, partial(training_basis, spans, data, halves))
+    moments = moments_of(judged, partial(training_basis, spans, data, halves), workers)
     means = fit_means(moments, spans, data.grid.n_codes, data.directions)
     tables = residual_tables(
         task, judged, most_residuals(data.n_rows, judged.lesson.effective_rows)
@@ -108,10 +113,12 @@ def fit_correction(
     task = task.for_correction(data)
     lesson, units = lesson_of(task, data, settings.seed), task.sum_units
     data = lesson.data
-    terms = terms_of(data, halves)
+    terms = terms_of(data, halves, workers)
     coarse = None if settings.max_depth in (0, 1) else partial(term_of, data, halves, coarse=True)
     fitted = fit_estimate(lesson, fit_smooth(lesson, terms, coarse), units, settings, workers)
-    task = task.corrected(data, fitted.sums)
+    # Read from the trees, as every later verb will, so that they agree to the last bit.
+    sums = own_sums(fitted.trees, lesson.n_members, lesson.folds, data.codes, units)
+    task = task.corrected(data, sums)
     of_noise: list[Trees] = []
 
     def learn_noise(rows: Lesson, residuals: Floats) -> Floats:
@@ -119,7 +126,7 @@ def fit_correction(
         of_noise.append(trees)
         return noise
 
-    judged = judge(task, lesson, fitted.trees, fitted.sums, learn_noise, workers)
+    judged = judge(task, lesson, fitted.trees, sums, learn_noise, workers)
     noise = np.sqrt(lesson.mean(judged.residuals**2)) if of_noise else np.ones(1)
     spans = learn_spans(lesson, halves, fitted.trees, units, noise, task.reference.width)
     committees = fitted.trees, *of_noise
@@ -129,7 +136,7 @@ def fit_correction(
         effective_rows=lesson.effective_rows,
         description=fitted.description,
         spans=spans,
-        outputs=_outputs(task, judged, fitted, spans, halves),
+        outputs=_outputs(task, judged, fitted, spans, halves, workers),
     )
 
     def corrected(plain: Model) -> Model:

@@ -33,6 +33,7 @@ from polars_rfvar.model.trees import Trees, drop_unused_thresholds
 from polars_rfvar.parallel import Workers
 from polars_rfvar.profiles.learning import learn_profile
 from polars_rfvar.tasks import Target
+from polars_rfvar.tasks.estimand import has_estimate
 from polars_rfvar.tasks.leaves import Draws, Leaves
 
 _UNSETTLED = dict.fromkeys(["std_error_noise", "enough_trees", "suggested_n_estimators"])
@@ -137,7 +138,7 @@ def _train(roles: Roles, data: Dataset, settings: Settings, workers: Workers) ->
     task, (model, estimate, residuals) = roles.task, grow_plain(roles, data, settings, workers)
     report: dict[str, Any] = {
         "n_clusters": None if data.clusters is None else data.n_units,
-        "n_never_oob": int(np.isnan(estimate[:, 0]).sum()),
+        "n_never_oob": int((~has_estimate(estimate)).sum()),
     }
     predict = partial(out_of_bag_estimates, model, model.bags[0].samples, data, workers)
     if settings.bias_correction:  # a correction measures itself
@@ -170,7 +171,7 @@ def _with_noise(
     def fill(run: slice) -> None:
         counts = data.by_row(samples.filling(run))
         starts = trees.leaf_starts[run.start : run.stop + 1]
-        draws = Draws(counts, trees.route(data.codes, run, counts), starts)
+        draws = Draws(counts, trees.route(data.routed, run, counts), starts)
         noise[starts[0] : starts[-1]] = draws.means(errors, data.weight)[2]
 
     list(workers.map(fill, tree_runs(data, settings, workers), "Local errors"))

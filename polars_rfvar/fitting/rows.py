@@ -26,6 +26,8 @@ from polars_rfvar.parallel import Workers
 from polars_rfvar.tasks import Target, TaskOptions
 from polars_rfvar.tasks.task import Task
 
+_BYTES_A_CELL, _BYTES_A_FLOAT = 10, 24  # as measured in fits. A float has a threshold of its own
+
 
 def _directions(name: str, given: Any) -> Mapping[str, int]:
     if not isinstance(given, Mapping):
@@ -33,10 +35,14 @@ def _directions(name: str, given: Any) -> Mapping[str, int]:
     return {own: checks.integer(f"{name}[{own!r}]", way, -1, 1) for own, way in given.items()}
 
 
-def require_room(n_rows: int, names: list[str]) -> None:
+def require_room(n_rows: int, names: list[str], held_here: pl.Schema | None) -> None:
+    """`held_here` is None if another machine will hold the rows."""
     most = min(limits.ROWS, limits.TRAINING_CELLS // len(names))
-    what = f"training rows to hold at once, for {len(names)} columns"
-    limits.check(n_rows, most, what, "Use a sample or, in fit, a lower shard_rows.")
+    fix = "Use a sample or, in fit, a lower shard_rows."
+    limits.check(n_rows, most, f"training rows to hold at once, for {len(names)} columns", fix)
+    if held_here is not None:
+        each = sum(_BYTES_A_FLOAT if held_here[n].is_float() else _BYTES_A_CELL for n in names)
+        limits.require_memory(n_rows * each, f"{n_rows:,} rows of {len(names):,} columns", fix)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,8 +88,8 @@ class RoleOptions(TaskOptions):
         around: Surroundings | None = None,
     ) -> tuple[Roles, LabelledRows]:
         """Work out what each column of a training frame is. It may be a table's first shard."""
-        names, needed = self.training_columns(frames.schema_of(frame), target, features)
-        require_room(frames.height_of(frame), needed)
+        names, needed = self.training_columns(schema := frames.schema_of(frame), target, features)
+        require_room(frames.height_of(frame), needed, schema)
         outcomes = [name for name, _ in self.outcome_roles(target)]
         rows = LabelledRows(
             frames.collect(frame, needed),

@@ -37,7 +37,7 @@ def _tree_runs(settings: Settings, n_shards: int) -> list[slice]:
     n_groups = settings.n_estimators // size
     count = min(max(n_groups // max(2, 4 // size), 1), n_shards)
     starts = [shard * n_groups // count * size for shard in range(count)]
-    return list(map(slice, starts, [*starts[1:], settings.n_estimators]))
+    return list(map(slice, starts, [*starts[1:], settings.n_estimators], strict=True))
 
 
 def mean_noise(trees: Trees) -> Floats:
@@ -152,7 +152,7 @@ def measure(
     trees = model.committees[0]
     judged = judge(task, lesson, trees, missed(trees, task.sum_units), noise, workers)
     tables = list(map(np.array, residual_tables(task, judged, lesson.data.n_rows)))
-    return Measured(moments_of(judged, terms), judged_measures(model, judged), tables)
+    return Measured(moments_of(judged, terms, workers), judged_measures(model, judged), tables)
 
 
 def misfit_of(

@@ -10,6 +10,7 @@ from polars_rfvar.data import labelled
 from polars_rfvar.data.dealing import Deal, Dealer, most_copies
 from polars_rfvar.data.reader import FeatureChoice
 from polars_rfvar.data.sources import Lotted, Source
+from polars_rfvar.data.spool import LocalSource
 from polars_rfvar.data.survey import Surroundings, Survey
 from polars_rfvar.fitting.combining import combine
 from polars_rfvar.fitting.pipeline import FitOptions, Recipes, fit_model
@@ -62,7 +63,7 @@ def _surveyed(table: Lotted, dealer: Dealer, as_labels: list[str]) -> Survey:
     survey = Survey(dealer, as_labels).joined(table.survey(partial(Survey.of, dealer, as_labels)))
     gapped = [name for name in dealer.outcomes if name in survey.gapped]
     labelled.require_an_outcome(survey.n_known, gapped)
-    labelled.require_some_weight(str(dealer.weights), survey.counts.max())
+    labelled.require_some_weight(str(dealer.weights), float(survey.counts.max()))
     labelled.warn_of_missing(survey.n_missing, gapped)
     return survey
 
@@ -70,6 +71,10 @@ def _surveyed(table: Lotted, dealer: Dealer, as_labels: list[str]) -> Survey:
 def _with_room_for_clusters(most: int, counts: np.ndarray) -> int:
     usual = counts.sum() // np.count_nonzero(counts)
     return int(max(most, _CLUSTERS * usual, _LARGEST_CLUSTERS * counts.max()))
+
+
+def _held_here(source: Source) -> pl.Schema | None:
+    return source.collect_schema() if isinstance(source, LocalSource) else None
 
 
 def _in_shards(source: Source, fit: _Fit, most: int, workers: Workers) -> Model:
@@ -81,7 +86,7 @@ def _in_shards(source: Source, fit: _Fit, most: int, workers: Workers) -> Model:
     with source.lotted(dealer) as table:
         survey = _surveyed(table, dealer, options.labelled_columns(fit.target))
         most = options.shard_rows or _with_room_for_clusters(most, survey.counts)
-        require_room(min(most, survey.counts.sum()), dealer.names)
+        require_room(min(most, int(survey.counts.sum())), dealer.names, _held_here(source))
         deal = Deal.of(survey.counts, *survey.lots_to_move(options.timed_columns(fit.target)), most)
         fit = replace(fit, options=replace(options, shard_rows=most))
         each = partial(table.map, deal=deal, shards=range(len(deal.stops)), workers=workers)
@@ -102,6 +107,6 @@ def fit_source(
     most = options.shard_rows or min(max(_MOST_CELLS // len(names), _LEAST_ROWS), _MOST_ROWS)
     if source.height > most:
         return _in_shards(source, _Fit(options, target, names), most, workers)
-    require_room(source.height, needed)
+    require_room(source.height, needed, _held_here(source))
     fit = _Fit(replace(options, shard_rows=most), target, names)
     return source.apply(fit.table, needed, workers)

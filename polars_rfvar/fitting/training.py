@@ -22,7 +22,7 @@ from polars_rfvar.errors import InputError
 from polars_rfvar.fitting.rows import code_training_rows
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.samples import Samples, n_planes
-from polars_rfvar.parallel import Result, Workers
+from polars_rfvar.parallel import Workers
 
 
 @dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Training:
         return replace(self, data=data, coded=coded)
 
 
-OnTraining = Callable[[Training, Workers], Result]
+type OnTraining[Result] = Callable[[Training, Workers], Result]
 
 
-def _if_found(
+def _if_found[Result](
     model: Model,
     function: OnTraining[Result],
     shard: int,
@@ -104,7 +104,7 @@ def _if_found(
     return [function(rows if positions is None else rows.at(positions), workers)]
 
 
-def on_training_rows(
+def on_training_rows[Result](
     model: Model, table: Any, function: OnTraining[Result], workers: Workers
 ) -> list[Result] | None:
     """Return a function's result for each shard, or None if these are not the training rows."""
@@ -123,7 +123,7 @@ def on_training_rows(
     return found if len(found) == len(shards) else None
 
 
-def require_training_rows(
+def require_training_rows[Result](
     model: Model, table: Any, function: OnTraining[Result], what: str, workers: Workers
 ) -> list[Result]:
     """Like `on_training_rows`, but refuse other rows."""

@@ -16,6 +16,7 @@ from polars_rfvar.forest import notebook, views
 from polars_rfvar.model.model import Model
 from polars_rfvar.storage import arrow, files, grouped
 from polars_rfvar.storage.files import Location, StorageOptions
+from polars_rfvar.storage.loading import from_table
 from polars_rfvar.tasks import Target
 
 _COUNTS = ("n_rows", "n_missing_target", "n_never_oob", "suggested_n_estimators", "n_clusters")
@@ -107,9 +108,9 @@ class Forest:
         return arrow.to_table(self._model)
 
     @classmethod
-    def from_arrow(cls, table: Any) -> "Forest":
+    def from_arrow(cls, table: Any) -> Forest:
         """Undo `to_arrow`, from an Arrow table, a Polars frame or a DuckDB query, in any order."""
-        return cls(arrow.from_table(as_arrow(table)))
+        return cls(from_table(as_arrow(table)))
 
     def save(self, path: Location, *, storage_options: StorageOptions = None) -> None:
         """Write `to_arrow()` as one Parquet file, to a path or an object store's URI."""
@@ -168,7 +169,7 @@ class GroupedForests(Mapping[Any, Forest]):
         return grouped.joined(self._keys, [forest.to_arrow() for forest in self._forests])
 
     @classmethod
-    def from_arrow(cls, table: Any) -> "GroupedForests":
+    def from_arrow(cls, table: Any) -> GroupedForests:
         """Undo `to_arrow`."""
         keys, tables = grouped.parted(as_arrow(table))
         return cls(keys, tuple(map(Forest.from_arrow, tables)))
@@ -195,10 +196,10 @@ AnyForest = Forest | GroupedForests
 
 def load(path: Location, *, storage_options: StorageOptions = None) -> Forest:
     """Read a saved forest. The file is checked completely, and no code in it is run."""
-    table = files.read(path, storage_options)
-    if grouped.is_grouped(table):
-        raise InputError(f"{path} holds a forest for each group. Read it with load_grouped.")
-    return Forest.from_arrow(table)
+    with files.opened(path, storage_options) as table:
+        if grouped.is_grouped(table):
+            raise InputError(f"{path} holds a forest for each group. Read it with load_grouped.")
+        return Forest(from_table(table))
 
 
 def load_grouped(path: Location, *, storage_options: StorageOptions = None) -> GroupedForests:

@@ -115,5 +115,5 @@ def _drawn(bag: Bag, first_row: int) -> Iterator[pl.DataFrame]:
 
 
 def inbag(model: Model) -> pl.DataFrame:
-    firsts = offsets_of([bag.n_rows for bag in model.bags])
-    return pl.concat(chain.from_iterable(map(_drawn, model.bags, firsts)))
+    firsts = offsets_of([bag.n_rows for bag in model.bags])[:-1]
+    return pl.concat(chain.from_iterable(map(_drawn, model.bags, firsts, strict=True)))

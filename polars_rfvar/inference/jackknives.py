@@ -6,6 +6,7 @@ so a point costs the same whatever the number of training rows.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 
 import numpy as np
 
@@ -91,17 +92,17 @@ def infinitesimal_jackknife(blocks: CountBlocks, replace: bool) -> QuadraticForm
     loadings = (block.astype(np.float64) for block in blocks())
     form = _form(loadings, (n_trees, len(drawn)), factor / n_trees**2, 0.0)
     # The trace of Q is the sum of the counts' variances, over B: the Monte Carlo correction.
-    return QuadraticForm(**vars(form) | {"on_spread": -form.diagonal.sum()})
+    return replace_fields(form, on_spread=-form.diagonal.sum())
 
 
 def balanced(blocks: CountBlocks, replace: bool) -> QuadraticForm:
     """Zhou, Mentch and Hooker, bias-corrected: the variance of each unit's own trees' mean."""
     drawn, n_trees = _tally(blocks, _times_drawn)
-    total, shape, n = drawn.sum(), (n_trees, len(drawn)), max(int((drawn > 0).sum()), 2)
+    total, shape, n = float(drawn.sum()), (n_trees, len(drawn)), max(int((drawn > 0).sum()), 2)
     k, one_tree = total / n_trees, n_trees / (n_trees - 1)
     if replace:
         spare = max(total - n, 1)
-        factor = k**2 / n / max(total - drawn @ drawn / total, 1)
+        factor = k**2 / n / max(total - float(drawn @ drawn) / total, 1)
         loadings = (block / np.sqrt(np.maximum(_times_drawn(block), 1)) for block in blocks())
         c = one_tree / n_trees - factor * (n - 1) * total / spare
         return _form(loadings, shape, factor * (1 + (n - 1) / spare), c)

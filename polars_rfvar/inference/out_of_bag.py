@@ -1,7 +1,6 @@
 """Predict training rows with the trees that did not see them."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,12 +11,10 @@ from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import Prediction, read_forest, row_blocks
 from polars_rfvar.model.samples import Samples
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks.estimand import Estimand
-
-Result = TypeVar("Result")
+from polars_rfvar.tasks.estimand import Estimand, stacked
 
 
-def map_out_of_bag(
+def map_out_of_bag[Result](
     model: Model,
     samples: Samples,
     data: Dataset,
@@ -35,7 +32,7 @@ def map_out_of_bag(
         codes = np.take(data.codes, chosen, axis=0)
         return function(read_forest(model, codes, estimand, usable, keep_trees, keep_trees))
 
-    cells = model.settings.n_estimators * (estimand.width if keep_trees else 1)
+    cells = model.settings.n_estimators * (estimand.width if keep_trees else 1) + estimand.width
     blocks = row_blocks(len(rows), cells, workers, split_small=True)
     return list(workers.map(run, blocks, "Out-of-bag rows"))
 
@@ -44,9 +41,11 @@ def out_of_bag_estimates(
     model: Model, samples: Samples, data: Dataset, workers: Workers, estimand: Estimand
 ) -> Floats:
     rows = np.arange(data.n_rows)
-    return np.concatenate(
-        map_out_of_bag(model, samples, data, rows, estimand, lambda p: p.estimate, workers)
-    )
+
+    def kept(found: Prediction) -> Floats:
+        return estimand.for_measures(found.estimate)
+
+    return stacked(map_out_of_bag(model, samples, data, rows, estimand, kept, workers))
 
 
 def require_out_of_bag(model: Model, what: str) -> None:

@@ -42,7 +42,7 @@ class Spread:
         self._moments = np.zeros((6, width))
         group_moments(deviations, counted, group_size, self._moments)
 
-    def of(self, trees: slice) -> "Spread":
+    def of(self, trees: slice) -> Spread:
         """How a run of the trees varies about its own mean."""
         own, usable = self.deviations[trees], None if self.usable is None else self.usable[trees]
         counted = np.ones((len(own), 1)) if usable is None else usable

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from polars_rfvar.kernels.growing import draws
 from polars_rfvar.kernels.numerics.streams import derive
 from polars_rfvar.parallel import Workers
 
-Result = TypeVar("Result")
 BOOTSTRAPS = ("bootstrap", "double_bootstrap")
 WITH_COPIES = ContextVar("with_copies", default=False)  # while a user's statistic sees a bootstrap
 
@@ -75,11 +74,11 @@ class Plan:
         return Resample(rows[order], np.repeat(draw, sizes)[order], seed)
 
 
-def _apply(statistic: Callable[[Resample], Result], plan: Plan, index: int) -> Result:
+def _apply[Result](statistic: Callable[[Resample], Result], plan: Plan, index: int) -> Result:
     return statistic(plan.draw(index))
 
 
-def replicate(
+def replicate[Result](
     statistic: Callable[[Resample], Result], plan: Plan, workers: Workers
 ) -> list[Result]:
     """Apply a statistic to every resample of the plan."""

@@ -65,9 +65,8 @@ def quadratic_form(model: Model, bag: Bag, method: str) -> QuadraticForm:
     if (key := (method, bag.trees.start)) not in model.cache:
         samples, n_trees = bag.samples, len(bag.samples.bits)
         size = n_trees * min(n_trees, samples.n_units)
-        limits.check(
-            size, limits.JACKKNIFE_CELLS, "cells for a jackknife", "Use sampling='matched'."
-        )
+        fix = "Use sampling='matched'."
+        limits.check(size, limits.JACKKNIFE_CELLS, "cells for a jackknife", fix, bytes_each=32)
         units = ranges(samples.n_units, max(1024, 2**21 // n_trees), multiple=8)
         model.cache[key] = FORMS[method](
             lambda: (samples.counts(units=block) for block in units),
@@ -113,7 +112,7 @@ class Estimator:
     @classmethod
     def of(
         cls, model: Model, estimand: Estimand, method: Method | None = None, calibrate: bool = True
-    ) -> "Estimator":
+    ) -> Estimator:
         method = choose_method(model, method)
         for bag in model.bags * (method in FORMS):  # built now, and not by every thread at once
             quadratic_form(model, bag, method)

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from polars_rfvar.arrays import Floats
 from polars_rfvar.correction.judging import fair_estimate
 from polars_rfvar.correction.reading import own_sums, read_committee
@@ -14,15 +12,18 @@ from polars_rfvar.inference.out_of_bag import out_of_bag_estimates, require_out_
 from polars_rfvar.model.model import Model
 from polars_rfvar.model.reading import read_forest, row_blocks
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks.estimand import Estimand, stacked
 
 
 def held_out_estimate(model: Model, data: Dataset, estimand: Estimand, workers: Workers) -> Floats:
-    blocks = row_blocks(data.n_rows, model.settings.n_estimators, workers, split_small=False)
+    cells = model.settings.n_estimators + estimand.width
     read = partial(read_committee if model.correction else read_forest, model, estimand=estimand)
-    estimate = np.concatenate(
-        list(workers.map(lambda rows: read(codes=data.codes[rows]).estimate, blocks))
-    )
+
+    def of_block(rows: slice) -> Floats:
+        return estimand.for_measures(read(codes=data.codes[rows]).estimate)
+
+    blocks = row_blocks(data.n_rows, cells, workers, split_small=False)
+    estimate = stacked(list(workers.map(of_block, blocks)))
     is_bounded = model.correction and estimand is model.task.estimand
     return model.within_bounds(estimate) if is_bounded else estimate
 
@@ -42,4 +43,4 @@ def out_of_bag_estimate(rows: Training, workers: Workers) -> tuple[Dataset, Floa
 
 def joined(shards: list[tuple[Dataset, Floats]]) -> tuple[Dataset, Floats]:
     parts, estimates = zip(*shards, strict=True)
-    return Dataset.concatenate(parts), np.concatenate(estimates)
+    return Dataset.concatenate(parts), stacked(estimates)

@@ -120,8 +120,8 @@ class Explainer(StreamedListJob):
         n_terms = (
             1 + len(self.inputs) if self.top_k is None else 2 + min(self.top_k, len(self.inputs))
         )
-        fix = "Pass top_k=, or sink a lazy frame."
-        limits.check(batch.height * n_terms, limits.PAIRS, "rows times terms", fix)
+        fix, each = "Pass top_k=, or sink a lazy frame.", 24 * len(self.schema)
+        limits.check(batch.height * n_terms, limits.PAIRS, "rows times terms", fix, bytes_each=each)
         if batch.is_empty():
             return np.empty(0, np.int64), pl.DataFrame(schema=self.schema).get_columns()
         workers, columns = self.scoring.workers, self.scoring.reader.read(batch)

@@ -49,7 +49,7 @@ class EachGroup:
         for note in notes:
             self._notes.setdefault(note.topic, []).append((key, note))
 
-    def absorb(self, other: "EachGroup") -> None:
+    def absorb(self, other: EachGroup) -> None:
         self.left_out += other.left_out
         for topic, notes in other._notes.items():
             self._notes.setdefault(topic, []).extend(notes)

@@ -100,7 +100,9 @@ class Pairing(ListJob):
             n_pairs += part.height
             # The rows so far predict the whole, so a hopeless job stops after one block.
             expected = max(n_pairs, n_pairs * batch.height / block.stop / 2)
-            limits.check(expected, limits.PAIRS, "pairs", "Pass top_k=, or fewer rows.")
+            limits.check(
+                expected, limits.PAIRS, "pairs", "Pass top_k=, or fewer rows.", bytes_each=60
+            )
         rows, others, values = pl.concat(parts)
         others = others if ids is None else ids.gather(others).alias(other)
         return np.diff(rows.search_sorted(np.arange(batch.height + 1))), [others, values]
@@ -112,7 +114,7 @@ class Kernel(Pairing):
     def index(self, rows: pl.DataFrame) -> LeafIndex:
         model, workers = self.scoring.model, self.scoring.workers
         size, fix = rows.height * model.settings.n_estimators, "Pass fewer rows as other."
-        limits.check(size, limits.LEAVES, "other rows times trees", fix)
+        limits.check(size, limits.LEAVES, "other rows times trees", fix, bytes_each=8)
         return index_rows(
             model, model.grid.encode_all(self.scoring.reader.read(rows), workers), workers
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -23,9 +23,8 @@ from polars_rfvar.model.reading import Prediction, read_forest, row_blocks
 from polars_rfvar.parallel import SERIAL, Workers
 from polars_rfvar.tasks.estimand import Estimand
 
-Result = TypeVar("Result")
 _LEAST_CHANCE = 1e-9
-Block = Callable[[slice, Workers], Result]
+type Block[Result] = Callable[[slice, Workers], Result]
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,10 @@ class Scoring:
         return partial(self._predict, self.reader.read(batch))
 
     def _predict(self, columns: FeatureValues, rows: slice, workers: Workers) -> Prediction:
-        codes, kept = self.model.grid.encode(columns, rows), (self.keep_trees, self.with_noise)
+        codes, kept = (
+            self.model.grid.encode(columns, rows, workers),
+            (self.keep_trees, self.with_noise),
+        )
         return read_forest(self.model, codes, self.estimand, None, *kept, workers)
 
     def measure_rows(
@@ -92,6 +94,11 @@ class Scoring:
     def _cells_a_row(self) -> int:
         return self.n_layers * (self.estimand.width if self.keep_trees else 1) + self.estimand.width
 
+    @property
+    def _rows_worth_a_pass(self) -> float:
+        """The fewest rows for which a thread should read every tree."""
+        return max(1024, len(self.model.stages[0].splits) / self.n_layers / 4)
+
     def of_differences(self, batch: pl.DataFrame) -> Block[Prediction]:
         """The same for `contrast`, whose two sides are in the column `COMPUTED`."""
         sides = values_of(batch, COMPUTED).struct.unnest()
@@ -116,9 +123,10 @@ class Scoring:
             self.model.roles.feature(name)
         return changes
 
-    def map_blocks(self, n_rows: int, task: Block[Result]) -> Iterator[Result]:
+    def map_blocks[Result](self, n_rows: int, task: Block[Result]) -> Iterator[Result]:
         """Share out the blocks of rows or, if there is only one, its trees."""
-        blocks = row_blocks(n_rows, self._cells_a_row, self.workers, split_small=False)
+        split = n_rows >= self._rows_worth_a_pass * self.workers.n_free
+        blocks = row_blocks(n_rows, self._cells_a_row, self.workers, split_small=split)
         if len(blocks) <= 1:
             return iter([task(slice(0, n_rows), self.workers)])
         return self.workers.map(lambda rows: task(rows, SERIAL), blocks, "Scoring")
@@ -139,6 +147,7 @@ class CorrectedScoring(Scoring):
     for_means: bool = False
     crossed: bool = False  # whether means use their products of features, too noisy for one row
     reads_plain_trees = False
+    _rows_worth_a_pass = 4096  # each block has much work in Python, which threads cannot share
 
     def of_means(self, crossed: bool) -> Self:
         """An adjusted chance may pass 0 or 1, so it gets a normal interval, cut short of them."""
@@ -153,7 +162,7 @@ class CorrectedScoring(Scoring):
     def _predict(
         self, columns: FeatureValues, rows: slice, workers: Workers, own: Codes | None = None
     ) -> Prediction:
-        model, codes = self.model, self.model.grid.encode(columns, rows)
+        model, codes = self.model, self.model.grid.encode(columns, rows, workers)
         own, with_errors = None if own is None else own[rows], self.keep_trees or self.with_noise
         found = reading.read_committee(model, self.estimand, codes, own, with_errors, workers)
         if self.for_means:

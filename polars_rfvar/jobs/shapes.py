@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,6 @@ from polars_rfvar.data.frames import collect
 from polars_rfvar.data.sources import Source
 from polars_rfvar.errors import InputError
 
-Result = TypeVar("Result", covariant=True)
 Schema = dict[str, Any]
 COMPUTED = "__rf_computed"  # an input: a struct of the options that take expressions, evaluated
 CELLS = "__rf_cells"  # the column of a reference that is a list of values
@@ -105,12 +104,8 @@ class TotalJob(Job, ABC):
     def make_room(self, totals: np.ndarray, n_groups: int) -> None:
         """Extend `totals` with zeros, in place."""
         fix = "Use fewer groups, or a part of them at a time."
-        limits.check(
-            n_groups * math.prod(self.totals_shape[:-1]),
-            limits.GROUP_CELLS,
-            "groups times trees",
-            fix,
-        )
+        size, each = n_groups * math.prod(self.totals_shape[:-1]), 8 * self.totals_shape[-1]
+        limits.check(size, limits.GROUP_CELLS, "groups times trees", fix, each)
         totals.resize((n_groups, *self.totals_shape), refcheck=False)
 
     @abstractmethod
@@ -125,7 +120,7 @@ class TotalJob(Job, ABC):
 
 
 @dataclass
-class TableJob(Job, Generic[Result]):
+class TableJob[Result](Job):
     """The whole table, to collect or to take in shards. With no `inputs`, it may read any."""
 
     inputs: list[str]

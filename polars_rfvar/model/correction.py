@@ -60,7 +60,7 @@ class MeanErrors:
     factor: str  # float32 in base 64. The error of a mean is the length of its layers times this
 
     @classmethod
-    def of(cls, adjustment: Floats, matrix: Floats) -> "MeanErrors":
+    def of(cls, adjustment: Floats, matrix: Floats) -> MeanErrors:
         factor = base64.b64encode(matrix.astype("<f4").tobytes()).decode()
         return cls(tuple(adjustment.tolist()), factor)
 
@@ -69,9 +69,7 @@ class MeanErrors:
         cells = np.frombuffer(base64.b64decode(self.factor), "<f4").astype(np.float64)
         return cells.reshape(int(len(cells) ** 0.5), -1)
 
-    def from_before(
-        self, before: "MeanErrors | None", share: float, n_members: int
-    ) -> "MeanErrors":
+    def from_before(self, before: MeanErrors | None, share: float, n_members: int) -> MeanErrors:
         """Move from `before` to this. The basis' errors build up, so variances are blended."""
         own, last = slice(n_members, -N_DOUBTS), self.matrix
         first, start = (before.matrix, np.array(before.adjustment)) if before else (last.copy(), 0)

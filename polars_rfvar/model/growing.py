@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 
+from polars_rfvar import limits
 from polars_rfvar.arrays import Codes, Counts, Floats, NamedArrays
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.kernels.growing import workspace
@@ -20,6 +21,7 @@ from polars_rfvar.parallel import Workers, ranges
 from polars_rfvar.tasks.leaves import Draws, Leaves
 from polars_rfvar.tasks.task import Filler, Task
 
+_ROOM = 1.25  # for what is added to trees once they are grown
 _CELLS_A_RUN = 2**19
 _WORK_A_RUN = 2**22  # keeps a run short on wide tables, so that Ctrl-C is heard
 
@@ -108,7 +110,7 @@ def _grow_run(
     problem = problem_of(data, response, task.criteria[str(settings.criterion)], settings)
     bare, leaves = grow_splits(problem, splitting, derive(settings.seed, "splits", 0), trees.start)
     if apart:
-        leaves = bare.route(data.codes, wanted=filling)
+        leaves = bare.route(data.routed, wanted=filling)
     draws = Draws(filling, leaves, bare.leaf_starts)
     filled = fill(draws)
     if data.directions:  # a mean of monotone trees is monotone only if they all count alike
@@ -128,5 +130,11 @@ def grow(task: Task, data: Dataset, settings: Settings, workers: Workers) -> tup
     """Grow the plain trees."""
     grow_run = partial(_grow_run, task, data, task.response(data), settings, task.filler(data))
     runs = workers.spread(grow_run, tree_runs(data, settings, workers), "Growing trees")
-    parts, samples = map(list, zip(*runs, strict=True))
+    parts, samples, n_bytes, n_grown = [], [], 0, 0
+    for trees, drawn in runs:  # those so far predict the whole, so a hopeless fit stops at once
+        parts.append(trees)
+        samples.append(drawn)
+        n_bytes, n_grown = n_bytes + trees.nbytes + drawn.bits.nbytes, n_grown + trees.n_trees
+        whole, fix = settings.n_estimators, "Lower n_estimators, or raise min_samples_leaf."
+        limits.require_memory(_ROOM * n_bytes * whole / n_grown, f"{whole:,} such trees", fix)
     return Trees.concatenate(parts, workers), Samples.concatenate(samples)

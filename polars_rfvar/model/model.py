@@ -31,7 +31,7 @@ class Pool:
     noise_floor: Annotated[float, Meta(ge=0)] = 0.0  # added to the noise that scales `residuals`
     residuals: tuple[float, ...] = ()  # ascending, each over its row's noise; equally likely
 
-    def times(self, factor: float) -> "Pool":
+    def times(self, factor: float) -> Pool:
         """The pool of a forest whose sampling variance is larger by a factor."""
         return replace(self, to_spread=self.to_spread * factor, to_shape=self.to_shape * factor)
 
@@ -77,7 +77,7 @@ class Model(Header):
     def task(self) -> Task:
         return self.roles.task
 
-    def without_plain_trees(self) -> "Model":
+    def without_plain_trees(self) -> Model:
         """A much smaller model, to send to other machines for work that reads none of them."""
         committees, centring = (
             tuple(replace(trees, splits=trees.splits.copy()) for trees in own)

@@ -7,9 +7,9 @@ import numpy as np
 from polars_rfvar.arrays import Codes, Counts, Floats
 from polars_rfvar.kernels.leaves.readout import Sums
 from polars_rfvar.model.model import Model
+from polars_rfvar.model.trees import Trees
 from polars_rfvar.parallel import SERIAL, Workers, ranges
 from polars_rfvar.tasks.estimand import Estimand
-from polars_rfvar.tasks.leaves import Leaves
 
 _CELLS_A_BLOCK = 3_000_000
 _MOST_ROWS_A_BLOCK = 16_384
@@ -25,7 +25,7 @@ class Prediction:
     noise: Floats | None = None  # (rows, outputs): the out-of-bag error of nearby training rows
     doubt: Floats | None = None  # (rows, outputs): the variance from unknown or novel values
 
-    def only(self, outputs: list[int]) -> "Prediction":
+    def only(self, outputs: list[int]) -> Prediction:
         if len(outputs) == self.estimate.shape[1]:
             return self
         noise, doubt = (
@@ -38,7 +38,7 @@ class Prediction:
 def row_blocks(n_rows: int, cells_a_row: int, workers: Workers, split_small: bool) -> list[slice]:
     """Cut rows into blocks. Each block reads the whole forest, so they are large."""
     most = min(max(_CELLS_A_BLOCK // cells_a_row, 1), _MOST_ROWS_A_BLOCK)
-    return ranges(n_rows, most, workers.n_threads if split_small or n_rows > most else 1)
+    return ranges(n_rows, most, workers.n_free if split_small or n_rows > most else 1)
 
 
 def new_sums(n_rows: int, width: int, n_kept: int = 0) -> Sums:
@@ -51,17 +51,20 @@ def mean_of(sums: Sums) -> Floats:
 
 
 def _read_stage(
-    leaves: Leaves,
-    reached: Codes,
+    trees: Trees,
+    codes: Codes,
     estimand: Estimand,
     usable: Counts | None,
     keep_trees: bool,
     with_noise: bool,
+    workers: Workers,
 ) -> Prediction:
     """Average the leaves by their weights, and linearise that ratio to get the deviations."""
-    (n_trees, n_rows), with_noise = reached.shape, with_noise and len(leaves["noise"]) > 0
-    sums = new_sums(n_rows, estimand.width, n_trees * keep_trees)
-    uneven = estimand.add(leaves, reached, sums, usable is not None, with_noise)
+    n_trees, with_noise = trees.n_trees, with_noise and len(trees.leaves["noise"]) > 0
+    sums = new_sums(len(codes), estimand.width, n_trees * keep_trees)
+    for run, reached in trees.routes(codes, workers, usable):
+        own = sums._replace(each=sums.each[run], each_weight=sums.each_weight[run])
+        uneven = estimand.add(trees.leaves, reached, own, usable is not None, with_noise)
     weight = np.where(sums.weight > 0, sums.weight, np.nan)[:, None]
     means, deviations = sums.total / weight, sums.each
     if keep_trees and uneven:
@@ -85,8 +88,7 @@ def read_forest(
 
     def read(stage: int) -> Prediction:
         trees, own = model.stages[stage], estimand.of_stage(stage)
-        reached = trees.route(codes, wanted=usable, workers=workers)
-        return _read_stage(trees.leaves, reached, own, usable, keep_trees, with_noise)
+        return _read_stage(trees, codes, own, usable, keep_trees, with_noise, workers)
 
     total = read(0)
     for added in map(read, range(1, len(model.stages))):

@@ -32,7 +32,7 @@ class Samples:
     honest: bool
 
     @classmethod
-    def draw(cls, settings: Settings, n_units: int, trees: slice) -> "Samples":
+    def draw(cls, settings: Settings, n_units: int, trees: slice) -> Samples:
         """Draw the samples of a run of trees that begins a group."""
         settings.require_draws(n_units)
         scheme, n_draws = _SCHEMES.get(settings.sampling, draws.DISJOINT), settings.n_draws(n_units)
@@ -49,7 +49,7 @@ class Samples:
         return cls(np.stack(packed, axis=1), n_units, settings.honest)
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Samples"]) -> "Samples":
+    def concatenate(cls, parts: Sequence[Samples]) -> Samples:
         return cls(np.concatenate([part.bits for part in parts]), parts[0].n_units, parts[0].honest)
 
     def _plane(self, plane: int, trees: slice, units: slice) -> Counts:

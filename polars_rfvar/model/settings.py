@@ -17,13 +17,19 @@ MATCHED_SHARE = 0.9  # of the units, over a whole group; the rest calibrate the 
 _GROUP_SIZES = {"matched": 2, "little_bags": 2, "anchored": 10}
 _SHARES = {"bootstrap": 1.0, "subsample": 0.632, "little_bags": 0.5, "anchored": 0.45, "none": 1.0}
 _FINEST_DEPTH = 16
+_ROWS_FOR_FEWEST_TREES = 50_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForestOptions(Options):
     """A stored forest that predates an option opens with that option's default."""
 
-    n_estimators: int = option(500, "The number of trees.", check=within(1, limits.TREES))
+    n_estimators: int | None = option(
+        None,
+        "The number of plain trees. By default 500. Beside a correction, which makes the estimate, "
+        "it falls from there to 100 as the rows go from 12,500 to 50,000.",
+        check=within(1, limits.TREES),
+    )
     max_features: int | float | Literal["sqrt"] | None = option(
         None, "The features tried at a split: a count or a fraction. By default half, at least 3."
     )
@@ -99,6 +105,7 @@ class ForestOptions(Options):
 class Settings(ForestOptions):
     """The options, with those that depend on the table filled in. Refits reuse them whole."""
 
+    n_estimators: int
     max_features: Annotated[int, Meta(ge=1)]
     min_samples_leaf: int
     max_samples: Annotated[float, Meta(gt=0, le=1)]
@@ -156,6 +163,10 @@ def most_leaves(n_rows_drawn: int, max_depth: int | None, least_leaf: int, blind
     return by_depth if blind else min(by_depth, n_rows_drawn // least_leaf + 1)
 
 
+def _default_trees(n_rows: int, corrected: bool) -> int:
+    return min(100 * math.ceil(_ROWS_FOR_FEWEST_TREES / n_rows), 500) if corrected else 500
+
+
 def _default_leaf(roles: Roles, n_rows: int, honest: bool, corrected: bool) -> int:
     # The smallest leaves are the most accurate, but on a large table they cost much memory.
     by_size = max(1, int(math.sqrt(n_rows) / 80))
@@ -207,7 +218,12 @@ def _blind_depth(options: ForestOptions, n_draws: int) -> int:
             "Set the size of the cells with max_depth."
         )
     by_size = min(max(1, int(math.log2(n_draws)) - 1), _FINEST_DEPTH)
-    return by_size if options.max_depth is None else options.max_depth
+    depth = by_size if options.max_depth is None else options.max_depth
+    if depth <= limits.BLIND_DEPTH:  # or it is refused for that
+        most = max(limits.BLIND_CELLS, limits.BLIND_CELLS_A_ROW * n_draws)
+        fix = "Nearly all would be empty. Lower max_depth, or use kerf, which stores no trees."
+        limits.check(2**depth, most, f"cells in a tree of {n_draws:,} rows", fix)
+    return depth
 
 
 def _require_room(settings: Settings, roles: Roles, n_draws: int) -> None:
@@ -226,6 +242,7 @@ def resolve(options: ForestOptions, roles: Roles, n_rows: int, n_units: int) -> 
         published = options.given(ForestOptions).keys() & {"sampling", "splitter", "honest"}
         corrected = roles.task.corrects_by_default(n_rows) and not published and share != 0.5
     filled: dict[str, Any] = {
+        "n_estimators": options.n_estimators or _default_trees(n_rows, corrected),
         "bias_correction": corrected,
         "correction_min_leaf": options.correction_min_leaf or options.min_samples_leaf or 1,
         "max_features": _max_features(options.max_features, len(roles.features)),

@@ -1,14 +1,13 @@
 """Trees as flat arrays, and the way from rows of codes to their leaves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from polars_rfvar import limits
 from polars_rfvar.arrays import Codes, Counts, NamedArrays, offsets_of
-from polars_rfvar.data.grid import Grid
+from polars_rfvar.data.grid import Grid, Routed
 from polars_rfvar.kernels.routing import splits as record
 from polars_rfvar.kernels.routing.route import Paths, new_walkers, route
 from polars_rfvar.model.samples import EVERYTHING
@@ -17,7 +16,7 @@ from polars_rfvar.tasks.leaves import Leaves
 
 _ALL_CELLS = np.empty((0, 0), np.uint8)
 _SPLITS_IN_CACHE = 24_000
-_CELLS_WORTH_A_THREAD = 50_000
+_CELLS_WORTH_A_THREAD, _CELLS_A_RUN = 50_000, 2**17
 
 
 @dataclass(frozen=True)
@@ -34,43 +33,50 @@ class Trees:
     def n_trees(self) -> int:
         return len(self.roots)
 
-    def paths(self, trees: slice, codes: Codes) -> Paths:
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._arrays().values())
+
+    def paths(self, trees: slice, rows: Routed) -> Paths:
         """Return the shape of some trees, ready for these rows."""
-        limits.check(codes.size, limits.TRAINING_CELLS, "rows times features", "Use fewer rows.")
         first, stop, _ = trees.indices(self.n_trees)
-        ordered = record.COMPLETE if codes.size and codes.min() else record.ORDERED
+        ordered = record.ORDERED if rows.any_missing else record.COMPLETE
         handles = record.ANYTHING if len(self.sets) else ordered
-        leaf_starts = self.leaf_starts[first : stop + 1]
         splits_a_tree = len(self.splits) // (len(self.leaf_starts) - 1)
-        cold = splits_a_tree > min(_SPLITS_IN_CACHE, 8 * len(codes))
-        return Paths(self.splits, self.sets, handles, cold, self.roots[trees], leaf_starts)
+        cold = splits_a_tree > min(_SPLITS_IN_CACHE, 8 * rows.n_rows)
+        layout = handles, rows.row_step, rows.feature_step, splits_a_tree, cold
+        return Paths(
+            self.splits, self.sets, *layout, self.roots[trees], self.leaf_starts[first : stop + 1]
+        )
 
     def route(
-        self,
-        codes: Codes,
-        trees: slice = EVERYTHING,
-        wanted: Counts | None = None,
-        workers: Workers = SERIAL,
+        self, codes: Codes | Routed, trees: slice = EVERYTHING, wanted: Counts | None = None
     ) -> Codes:
         """Return each row's leaf as (trees, rows), with -1 where `wanted` is 0."""
-        paths = self.paths(trees, codes)
-        leaves = np.empty((len(paths.roots), len(codes)), np.int32)
-
-        def fill(part: slice) -> None:
-            cells = _ALL_CELLS if wanted is None else wanted[part]
-            route(
-                paths._replace(roots=paths.roots[part]), codes, cells, new_walkers(), leaves[part]
-            )
-
-        n_threads = workers.n_threads if leaves.size > _CELLS_WORTH_A_THREAD else 1
-        list(workers.map(fill, ranges(len(leaves), len(leaves), n_threads)))
+        rows = codes if isinstance(codes, Routed) else Routed.for_trees(codes, self.n_trees)
+        paths = self.paths(trees, rows)
+        leaves = np.empty((len(paths.roots), rows.n_rows), np.int32)
+        route(paths, rows.cells, _ALL_CELLS if wanted is None else wanted, new_walkers(), leaves)
         return leaves
 
-    def only(self, chosen: np.ndarray) -> "Trees":
+    def routes(
+        self, codes: Codes, workers: Workers, wanted: Counts | None = None, multiple: int = 1
+    ) -> Iterator[tuple[slice, Codes]]:
+        """Yield short runs of trees with their leaves, to be read while the next are routed."""
+        rows = Routed.for_trees(codes, self.n_trees)
+        workers = workers if self.n_trees * len(codes) > _CELLS_WORTH_A_THREAD else SERIAL
+        runs = ranges(self.n_trees, _CELLS_A_RUN // max(len(codes), 1), workers.n_free, multiple)
+
+        def of_run(run: slice) -> tuple[slice, Codes]:
+            return run, self.route(rows, run, None if wanted is None else wanted[run])
+
+        return workers.map(of_run, runs)
+
+    def only(self, chosen: np.ndarray | slice) -> Trees:
         """Some of the trees, to `route` through. They keep their leaves' numbers."""
         return replace(self, roots=self.roots[chosen])
 
-    def part(self, run: slice) -> "Trees":
+    def part(self, run: slice) -> Trees:
         """A run of the trees, numbered afresh and with bare leaves."""
         starts = self.leaf_starts[run.start : run.stop + 1]
         first_leaf, first_split = int(starts[0]), int(starts[0]) - run.start
@@ -78,7 +84,7 @@ class Trees:
         record.relocate(splits, roots := self.roots[run].copy(), -first_split, -first_leaf, 0)
         return Trees(splits, self.sets, roots, starts - starts[0], Leaves())
 
-    def times(self, count: int) -> "Trees":
+    def times(self, count: int) -> Trees:
         return Trees.concatenate([self] * count)
 
     def _arrays(self) -> NamedArrays:
@@ -86,7 +92,7 @@ class Trees:
         return shape | {"leaf_starts": self.leaf_starts[:-1]} | self.leaves
 
     @classmethod
-    def concatenate(cls, parts: list["Trees"], workers: Workers = SERIAL) -> "Trees":
+    def concatenate(cls, parts: list[Trees], workers: Workers = SERIAL) -> Trees:
         """Join runs of trees. The list is emptied on the way, to keep the peak memory low."""
         pieces = dict(enumerate(parts.pop(0)._arrays() for _ in range(len(parts))))
         starts = {name: offsets_of([len(p[name]) for p in pieces.values()]) for name in pieces[0]}
@@ -112,7 +118,10 @@ def onto_one_grid(parts: Sequence[tuple[Sequence[Trees], Grid]]) -> Grid:
     own_tables = [np.split(grid.thresholds, grid.starts[1:-1]) for _, grid in parts]
     tables = [np.unique(np.concatenate(own)) for own in zip(*own_tables, strict=True)]
     for (stages, grid), own in zip(parts, own_tables, strict=True):
-        numbers = np.concatenate(list(map(np.searchsorted, tables, own))).astype(np.int32) + 1
+        numbers = (
+            np.concatenate(list(map(np.searchsorted, tables, own, strict=True))).astype(np.int32)
+            + 1
+        )
         for trees in stages:
             record.renumber_cuts(trees.splits, grid.starts, numbers, False)
     return Grid.of(tables, parts[0][1].n_codes)

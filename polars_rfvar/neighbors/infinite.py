@@ -50,7 +50,13 @@ def kernel_matrix(points: Any, others: Any, kernel: str, depth: int) -> Floats:
         )
     if any(((rows < 0) | (rows > 1)).any() for rows in (points, others)):
         raise InputError("The points must lie in [0, 1]. Scale each feature by its range.")
-    limits.check(len(points) * len(others), limits.PAIRS, "pairs", "Pass fewer points at a time.")
+    limits.check(
+        len(points) * len(others),
+        limits.PAIRS,
+        "pairs",
+        "Pass fewer points at a time.",
+        bytes_each=8,
+    )
     matrix = np.empty((len(points), len(others)))
     for block in _blocks(len(points), others, depth):
         matrix[block] = _at_every_depth(points[block], others, kernel, depth)[:, depth]
@@ -83,7 +89,7 @@ class Smoother:
     outcome: Floats
 
     @classmethod
-    def of(cls, columns: FeatureValues, outcome: Floats, kernel: str) -> "Smoother":
+    def of(cls, columns: FeatureValues, outcome: Floats, kernel: str) -> Smoother:
         low, high = np.array([finite_range(column) for column in columns]).T / 2
         spans = np.stack([low, np.where(high > low, high - low, np.inf)])
         points = _scale(columns, spans)

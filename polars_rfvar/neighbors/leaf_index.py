@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_rfvar.arrays import Codes, Counts, Floats, offsets_of
 from polars_rfvar.data.dataset import Dataset
+from polars_rfvar.data.grid import Routed
 from polars_rfvar.errors import InputError
 from polars_rfvar.kernels.leaves.pairs import Occupants, Pairs, find_quantiles, share_leaves
 from polars_rfvar.model.bags import Bag
@@ -64,10 +65,12 @@ def _list_members(
     counts_of: Callable[[slice], Counts],
     workers: Workers,
 ) -> Members:
+    routed = Routed.for_trees(codes, chosen.stop - chosen.start)
+
     def members(own: slice) -> tuple[np.ndarray, Codes]:
         run = slice(chosen.start + own.start, chosen.start + own.stop)
         counts, leaf_starts = counts_of(own), trees.leaf_starts[run.start : run.stop + 1]
-        starts, rows = Draws(counts, trees.route(codes, run, counts), leaf_starts).members()
+        starts, rows = Draws(counts, trees.route(routed, run, counts), leaf_starts).members()
         return np.diff(starts), rows
 
     most = _CELLS_A_BLOCK // max(len(codes), 1)

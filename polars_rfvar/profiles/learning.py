@@ -126,7 +126,7 @@ def _scores_by_cluster(
     numbers: FeatureValues, n_codes: Codes, order: np.ndarray, clusters: Codes
 ) -> Floats:
     """A row's fellows would vouch for it, so each fold of clusters is scored by the others."""
-    n_folds = 10 if (n_units := clusters.max() + 1) < 200 else 4
+    n_folds = 10 if (n_units := int(clusters.max()) + 1) < 200 else 4
     folds, scores = permutation(n_units, 0)[clusters] % n_folds, []
     for fold in np.unique(folds):
         kept, rows = order[folds != fold], _sample_of(order[folds == fold], len(numbers))

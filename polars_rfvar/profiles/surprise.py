@@ -29,7 +29,7 @@ class Column(NamedTuple):
     halves: Floats  # NaN unless it is a finite number
 
     @classmethod
-    def of(cls, numbers: NDArray[Any], n_codes: int, present: Mask | None = None) -> "Column":
+    def of(cls, numbers: NDArray[Any], n_codes: int, present: Mask | None = None) -> Column:
         """`present` marks values that the feature could not read, if there may be any."""
         missing, values = np.isnan(numbers), numbers.astype(np.float64)
         finite = np.isfinite(values)

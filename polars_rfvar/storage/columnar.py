@@ -54,33 +54,37 @@ def flatten(trees: Trees, grid: Grid) -> NamedArrays:
     }
 
 
+def _by_feature(columns: NamedArrays, n_features: int) -> list[np.ndarray]:
+    """List the splits that have a threshold, for each feature."""
+    keys = columns["feature"].astype(np.uint16)
+    keys[~(columns["threshold"] < np.inf)] = n_features
+    stops = np.cumsum(np.bincount(keys, minlength=n_features + 1))
+    return np.split(np.argsort(keys, kind="stable").astype(np.int32), stops[:-1])[:-1]
+
+
 def shared_grid(stages: Sequence[NamedArrays], n_codes: Codes) -> tuple[Grid, list[Codes]]:
-    """Return the grid of the thresholds in use, and each stage's cuts in it."""
-    feature, threshold = (
-        np.concatenate([s[name] for s in stages]) for name in ("feature", "threshold")
-    )
-    cuts = np.full(len(feature), record.ABOVE_ALL, np.int32)
-    finite = np.flatnonzero(threshold < np.inf)
-    keys = feature[finite].astype(np.uint16)
-    order = finite[np.argsort(keys, kind="stable")]
-    tables = []
-    for splits in np.split(order, np.cumsum(np.bincount(keys, minlength=len(n_codes)))[:-1]):
-        table, places = np.unique(threshold[splits], return_inverse=True)
-        cuts[splits] = places + 1
+    """Return the grid of the thresholds, which leave `stages`, and each stage's cuts in it."""
+    chosen, tables = [_by_feature(columns, len(n_codes)) for columns in stages], []
+    thresholds = [columns.pop("threshold") for columns in stages]
+    cuts = [np.full(len(own), record.ABOVE_ALL, np.int32) for own in thresholds]
+    for splits in zip(*chosen, strict=True):
+        values = np.concatenate(list(map(np.take, thresholds, splits, strict=True)))
+        table, places = np.unique(values, return_inverse=True)
+        for own_cuts, own in zip(cuts, splits, strict=True):
+            own_cuts[own], places = places[: len(own)] + 1, places[len(own) :]
         tables.append(table)
-    ends = np.cumsum([len(stage["feature"]) for stage in stages])
-    return Grid.of(tables, n_codes), np.split(cuts, ends[:-1])
+    return Grid.of(tables, n_codes), cuts
 
 
 def assemble(columns: NamedArrays, cuts: Codes, n_leaves: Offsets, n_codes: Codes) -> Trees | None:
-    """Undo `flatten` for columns whose values are in range. Returns None if they form no trees."""
+    """Undo `flatten` for splits whose values are in range. Returns None if they form no trees."""
     splits = np.empty((len(cuts), record.WIDTH), np.int32)
-    splits[:, record.RULE] = columns["feature"] << record.FEATURE_SHIFT | ~columns["missing_left"]
+    splits[:, record.RULE] = columns.pop("feature") << record.FEATURE_SHIFT
+    splits[:, record.RULE] |= ~columns["missing_left"]
     splits[:, record.CUT] = cuts
-    splits[:, record.LEFT], splits[:, record.RIGHT] = columns["left"], columns["right"]
+    splits[:, record.LEFT], splits[:, record.RIGHT] = columns.pop("left"), columns.pop("right")
     leaf_starts, roots = offsets_of(n_leaves).astype(np.int32), np.empty(len(n_leaves), np.int32)
     if not link_children(leaf_starts, np.empty(n_leaves.max() + 2, np.int64), splits, roots):
         return None
-    sets = record.packed_sets(splits, n_codes, columns["n_levels"], np.array(columns["levels"]))
-    leaves = Leaves({name: np.array(columns[name]) for name in STATISTICS if len(columns[name])})
-    return Trees(splits, sets, roots, leaf_starts, leaves)
+    sets = record.packed_sets(splits, n_codes, columns["n_levels"], columns["levels"])
+    return Trees(splits, sets, roots, leaf_starts, Leaves())

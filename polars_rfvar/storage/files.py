@@ -3,8 +3,10 @@
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 import pyarrow as pa
@@ -56,20 +58,56 @@ def write(table: pa.Table, location: Location, storage_options: StorageOptions) 
         partial.unlink(missing_ok=True)
 
 
-def read(location: Location, storage_options: StorageOptions) -> pa.Table:
+@contextmanager
+def _as_parquet(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise damaged(f"{path} cannot be read as Parquet ({str(error).strip()})") from error
+
+
+class _File:
+    """Stands for a table, but reads a column only when asked for it."""
+
+    def __init__(self, path: Path, source: BinaryIO) -> None:
+        with _as_parquet(path):
+            self._path, self._file = path, pq.ParquetFile(source, page_checksum_verification=True)
+            self.column_names, stated = self._file.schema_arrow.names, self._file.metadata
+            sizes = [stated.row_group(index).num_rows for index in range(stated.num_row_groups)]
+        require("format_version" in self.column_names, f"{path} has no format_version column")
+        require(all(0 <= n <= limits.LEAVES // 100 for n in sizes), f"{path} claims an absurd size")
+        self.num_rows = sum(sizes)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        with _as_parquet(self._path):
+            runs = range(self._file.num_row_groups)
+            parts = [self._file.read_row_group(run, [name], use_threads=False) for run in runs]
+            return pa.concat_tables(parts or [self._file.schema_arrow.empty_table()]).column(name)
+
+
+type Stored = pa.Table | _File
+
+
+def whole(stored: Stored) -> pa.Table:
+    return pa.table({name: stored.column(name) for name in stored.column_names})
+
+
+@contextmanager
+def opened(location: Location, storage_options: StorageOptions) -> Iterator[Stored]:
+    """A file stays open, and so stays the same if it is replaced meanwhile."""
     path = local_path(location)
     if path is None:
         uri = os.fspath(location)
-        return pl.read_parquet(uri, storage_options=storage_options, glob=False).to_arrow()
-    if path.is_dir() and (parts := sorted(path.glob("[!._]*.parquet"))):  # as Spark writes a table
-        return pa.concat_tables([read(part, None) for part in parts], promote_options="permissive")
-    content = path.read_bytes()  # all at once, in case the file is being replaced
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-        require("format_version" in file.schema_arrow.names, f"{path} has no format_version column")
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            require(0 <= group.num_rows <= limits.LEAVES // 100, f"{path} claims an absurd size")
-        return file.read(use_threads=False)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise damaged(f"{path} cannot be read as Parquet ({str(error).strip()})") from error
+        yield pl.read_parquet(uri, storage_options=storage_options, glob=False).to_arrow()
+    elif path.is_dir() and (
+        parts := sorted(path.glob("[!._]*.parquet"))
+    ):  # as Spark writes a table
+        yield pa.concat_tables([read(part, None) for part in parts], promote_options="permissive")
+    else:
+        with path.open("rb") as source:
+            yield _File(path, source)
+
+
+def read(location: Location, storage_options: StorageOptions) -> pa.Table:
+    with opened(location, storage_options) as stored:
+        return whole(stored)

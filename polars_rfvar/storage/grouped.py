@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from polars_rfvar.data import frames, groups
+from polars_rfvar.storage.files import Stored
 from polars_rfvar.storage.header import damaged, require
 
 _LOST = "a group is lost or changed"
@@ -24,7 +25,7 @@ def _spellings(keys: pl.DataFrame) -> list[list[Any]]:
     return [list(map(_spelled, row)) for row in rows]
 
 
-def is_grouped(table: pa.Table) -> bool:
+def is_grouped(table: Stored) -> bool:
     return "group_check" in table.column_names
 
 
@@ -67,11 +68,10 @@ def parted(table: pa.Table) -> tuple[pl.DataFrame, Iterator[pa.Table]]:
         counts, stored, *zones = map(list, zip(*map(json.loads, found["group_check"]), strict=True))
         require(set(counts) == {found.height}, _LOST)
         if zones:
-            keys = pl.DataFrame(
-                list(map(_restored, keys, map(list, zip(*stored, strict=True)), zones[0][0]))
-            )
+            columns = map(list, zip(*stored, strict=True))
+            keys = pl.DataFrame(list(map(_restored, keys, columns, zones[0][0], strict=True)))
         elif not any(dtype.is_temporal() for dtype in keys.dtypes):  # version 1 kept their text
             require(stored == list(map(str, keys.iter_rows())), _LOST)
-    except (TypeError, LookupError, json.JSONDecodeError) as error:
+    except (TypeError, LookupError, ValueError) as error:
         raise damaged(_LOST) from error
     return keys, (table.take(rows.to_numpy()) for rows in found["index"])

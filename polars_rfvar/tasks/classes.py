@@ -1,5 +1,6 @@
 """Classification: the chance of each class. The outcome is a position in `labels`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 import pyarrow.compute as pc
+import scipy
 from numpy.typing import NDArray
 
 from polars_rfvar import checks, limits
@@ -95,6 +97,13 @@ class ManyChances(Chances):
         sums: Sums,
     ) -> None:
         read_steps(reached, leaves.steps, NOTHING, weights, sums)
+
+    def for_measures(self, estimate: Floats) -> Floats:
+        """Where classes are many, few of them are in a row's leaves."""
+        if self.width <= limits.CORRECTED_CLASSES:
+            return estimate
+        estimate[np.isnan(estimate[:, 0]), 1:] = 0
+        return scipy.sparse.csr_array(estimate)
 
     def typical_error(self, among_trees: Floats, noise: Floats | None) -> Floats:
         return 2 * among_trees  # as it is for leaves that hold one class
@@ -282,7 +291,7 @@ class Classes(Task):
             weighted_mean(shares.argmax(axis=1) != classes, weights),
             weighted_mean(-np.log(np.maximum(shares[np.arange(len(y)), classes], 1e-15)), weights),
             self.loss(data, estimate),
-            float(np.mean([_auc(classes == c, shares[:, c], weights) for c in present])),
+            float(np.mean(list(_aucs(classes, shares, weights, present)))),
         ]
 
     def loss(self, data: Dataset, estimate: Floats) -> float:
@@ -290,7 +299,7 @@ class Classes(Task):
         (y,), estimate, weights = scored_rows(data, estimate)
         shares = _shares(estimate)
         right = shares[np.arange(len(y)), y.astype(np.int64)]
-        losses = np.maximum(np.einsum("ij,ij->i", shares, shares) - 2 * right + 1, 0)
+        losses = np.maximum((shares * shares).sum(axis=1) - 2 * right + 1, 0)
         return weighted_mean(losses, weights) / (1 if self._many else 2)
 
     def tree_rises(self, leaves: Leaves, data: Dataset) -> TreeRises:
@@ -303,6 +312,21 @@ class Classes(Task):
 def _shares(estimate: Floats) -> Floats:
     """Return a column a class, also when the trees hold only the second of two."""
     return estimate if estimate.shape[1] > 1 else np.hstack([1 - estimate, estimate])
+
+
+def _aucs(classes: np.ndarray, shares: Any, weights: Floats, wanted: Any) -> Iterator[float]:
+    """Of each wanted class against the rest."""
+    if isinstance(shares, np.ndarray):
+        yield from (_auc(classes == c, shares[:, c], weights) for c in wanted)
+        return
+    columns, totals = shares.tocsc(), np.bincount(classes, weights)
+    for c in wanted:  # two rows stand for all those that give the class no chance
+        stored = slice(*columns.indptr[c : c + 2])
+        own, positive = weights[rows := columns.indices[stored]], classes[rows] == c
+        yes, no = totals[c] - own[positive].sum(), totals.sum() - totals[c] - own[~positive].sum()
+        yield _auc(
+            np.r_[positive, True, False], np.r_[columns.data[stored], 0, 0], np.r_[own, yes, no]
+        )
 
 
 def _auc(positive: np.ndarray, scores: Floats, weights: Floats) -> float:

@@ -1,19 +1,36 @@
 """What a verb estimates: the statistics that it reads, and the columns that they become."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
+import scipy
 
-from polars_rfvar.arrays import Codes, Floats
+from polars_rfvar.arrays import Codes, Floats, Mask
 from polars_rfvar.kernels.leaves.readout import Sums, read_values
 from polars_rfvar.tasks.leaves import Leaves
 from polars_rfvar.tasks.links import Link
 
 UNBOUNDED = (-np.inf, np.inf)
 _NO_NOISE = np.empty(0, np.float32)
+
+
+def stacked(blocks: Sequence[Any]) -> Floats:
+    """Join blocks of rows from `Estimand.for_measures`, which may be sparse."""
+    is_dense = isinstance(blocks[0], np.ndarray)
+    return np.concatenate(blocks) if is_dense else scipy.sparse.vstack(blocks)
+
+
+def in_full(estimate: Any) -> Floats:
+    """Undo that, for what is not a measure."""
+    return estimate if isinstance(estimate, np.ndarray) else estimate.toarray()
+
+
+def has_estimate(estimate: Floats) -> Mask:
+    return ~np.isnan(estimate[:, :1].sum(axis=1))
 
 
 class Shown(NamedTuple):
@@ -76,8 +93,6 @@ class Estimand:
         weights = leaves.kerf_weight if self.kerf else leaves["weight"]
         uneven = skips or len(weights) > 0
         self.read(leaves, reached, weights, uneven, leaves["noise"] if noise else _NO_NOISE, sums)
-        if not uneven:  # no weights were recorded
-            sums.weight[:] = len(reached)
         return uneven
 
     def read(
@@ -89,7 +104,10 @@ class Estimand:
         noise: np.ndarray,
         sums: Sums,
     ) -> None:
-        read_values(reached, leaves["value"], *self._scaling, noise, weights, uneven, sums)
+        scratch = np.empty((2, 256))
+        read_values(reached, leaves["value"], *self._scaling, noise, weights, uneven, scratch, sums)
+        if not uneven:  # no weights were recorded
+            sums.weight[:] += len(reached)
 
     def link(self, means: Floats) -> tuple[Floats, Floats | None]:
         """From the statistics' means to the outputs, and their gradient if they differ.
@@ -112,7 +130,7 @@ class Estimand:
     def among_references(self) -> list[Between]:
         return [Between(None, output, 1.0) for output in range(self.width)]
 
-    def at(self, times: Floats) -> "Estimand":
+    def at(self, times: Floats) -> Estimand:
         """For a curve: the same one, at these ascending times."""
         raise NotImplementedError
 
@@ -127,6 +145,10 @@ class Estimand:
     def typical_error(self, among_trees: Floats, noise: Floats | None) -> Floats | None:
         """The mean absolute error of nearby training rows, where that can be said."""
         return noise
+
+    def for_measures(self, estimate: Floats) -> Floats:
+        """Return a block's estimates in the form that `stacked` and the task's measures read."""
+        return estimate
 
     def verdicts(self, estimate: Floats) -> list[pl.Series]:
         """Any columns that come before the estimates, in a verb that scores single rows."""

@@ -13,7 +13,7 @@ from polars_rfvar.arrays import NOTHING, Codes, Floats, NamedArrays
 from polars_rfvar.data.dataset import Dataset
 from polars_rfvar.errors import InputError
 from polars_rfvar.kernels.leaves.losses import squared_losses
-from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks.estimand import Estimand, has_estimate
 from polars_rfvar.tasks.leaves import Draws, Leaves, Statistic
 from polars_rfvar.tasks.links import Link
 
@@ -49,7 +49,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def learn(cls, asked: Asked, rows: pl.DataFrame) -> "Task | None":
+    def learn(cls, asked: Asked, rows: pl.DataFrame) -> Task | None:
         """Return the task for these rows, or None if another is meant."""
 
     @property
@@ -281,7 +281,7 @@ class Task(ABC):
         self, data: Dataset, estimate: Floats, predict: Predict | None = None
     ) -> dict[str, float | None]:
         """Name the measures. Rows with no estimate are left out, and an undefined one is None."""
-        names, known = self.measure_names(predict is not None), ~np.isnan(estimate[:, 0])
+        names, known = self.measure_names(predict is not None), has_estimate(estimate)
         if not known.any():
             return dict.fromkeys(names)
         with np.errstate(all="ignore"):
@@ -309,7 +309,7 @@ def mean_measures(found: list[dict[str, float | None]], shares: Floats) -> dict[
 
 def scored_rows(data: Dataset, estimate: Floats) -> tuple[Floats, Floats, Floats]:
     """Return the outcome, the estimate and the weight of the rows that have an estimate."""
-    known = ~np.isnan(estimate[:, 0])
+    known = has_estimate(estimate)
     return data.outcome[:, known], estimate[known], data.row_weights[known]
 
 

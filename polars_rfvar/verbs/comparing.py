@@ -29,7 +29,7 @@ from polars_rfvar.jobs.shapes import TableJob, floats
 from polars_rfvar.model.settings import SEEDS
 from polars_rfvar.options import Takes, about, option, within
 from polars_rfvar.parallel import Workers
-from polars_rfvar.tasks.estimand import Estimand
+from polars_rfvar.tasks.estimand import Estimand, in_full
 from polars_rfvar.tasks.task import Task
 from polars_rfvar.verbs.arguments import Level, Threaded
 from polars_rfvar.verbs.declare import verb
@@ -56,6 +56,8 @@ class _Contestant:
         workers: Workers,
     ) -> None:
         model = model_of(forest)
+        n_cells = frame.height * model.task.estimand.width
+        limits.require_memory(100 * n_cells, f"{n_cells:,} estimates", "Compare on a sample.")
         self.forest, self.model, self.frame, self.workers = forest, model, frame, workers
         found = (
             None if oob is False else on_training_rows(model, frame, out_of_bag_estimate, workers)
@@ -83,7 +85,7 @@ class _Contestant:
             return estimate
         by_position = np.full((self.frame.height, estimate.shape[1]), np.nan)
         by_position[self.data.positions] = estimate  # for the rows that training left out
-        by_position[self.training[0].positions] = self.training[1]
+        by_position[self.training[0].positions] = in_full(self.training[1])
         return by_position[self.data.positions]
 
     def with_errors(self) -> tuple[Floats, Floats]:

@@ -9,10 +9,7 @@ from functools import wraps
 from typing import (
     Any,
     Concatenate,
-    Generic,
-    ParamSpec,
     Protocol,
-    TypeVar,
     get_args,
     get_origin,
     overload,
@@ -26,9 +23,6 @@ from polars_rfvar.jobs.registry import VERBS, Call, Verb
 from polars_rfvar.jobs.shapes import ListJob, RowJob, StreamedListJob, TableJob, TotalJob
 from polars_rfvar.parallel import Workers
 
-P = ParamSpec("P")
-C = TypeVar("C", bound=Call)
-R = TypeVar("R")
 _RETURNS: dict[Any, Any] = {
     RowJob: Frame,
     StreamedListJob: Frame,
@@ -36,15 +30,15 @@ _RETURNS: dict[Any, Any] = {
 }
 
 
-class AddsColumns(Protocol[P]):
+class AddsColumns[**P](Protocol):
     def __call__(self, frame: Frame, *arguments: P.args, **options: P.kwargs) -> Frame: ...
 
 
-class AddsColumnsOrTotals(Protocol[P]):
+class AddsColumnsOrTotals[**P](Protocol):
     def __call__(self, frame: Frame, *args: P.args, **named: P.kwargs) -> Frame | pl.DataFrame: ...
 
 
-class verb(Generic[P, C]):
+class verb[**P, C: Call]:
     def __init__(
         self,
         options: Callable[P, C],
@@ -54,7 +48,7 @@ class verb(Generic[P, C]):
         self.declaration: tuple[Any, ...] = options, engines, scalar
 
     @overload
-    def __call__(
+    def __call__[R](
         self, plan: Callable[[C, Workers], TableJob[R]]
     ) -> Callable[Concatenate[AnyFrame, P], R]: ...
     @overload
@@ -89,7 +83,9 @@ class verb(Generic[P, C]):
         return function
 
 
-def without_frame(options: Callable[P, C]) -> Callable[[Callable[[C, Workers], R]], Callable[P, R]]:
+def without_frame[**P, C: Call, R](
+    options: Callable[P, C],
+) -> Callable[[Callable[[C, Workers], R]], Callable[P, R]]:
     """Declare a function that shares the verbs' options, but takes no frame."""
 
     def declare(body: Any) -> Any:

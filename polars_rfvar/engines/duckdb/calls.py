@@ -17,6 +17,7 @@ from polars_rfvar.jobs.registry import VERBS
 from polars_rfvar.jobs.shapes import Job, TableJob
 from polars_rfvar.options import Takes, takes
 from polars_rfvar.storage import files, grouped
+from polars_rfvar.storage.loading import from_table
 
 MODELS: dict[str, Any] = {
     **dict.fromkeys(["name", "task", "target"], pl.String),
@@ -57,22 +58,27 @@ def _fit(database: Database, name: str, options: dict[str, Any], table: Source) 
     return database.add(name, job.run(table))
 
 
-def _load(database: Database, name: str, options: dict[str, Any], table: Source) -> AnyForest:
-    if is_file(source := options.get("source", "")):
-        stored = files.read(database.permitted(source), None)
-    else:
-        stored = table.collect(frames.names_of(table)).to_arrow()
+def _chosen(stored: files.Stored, name: str, options: dict[str, Any]) -> AnyForest:
     if "name" in stored.column_names:
-        wanted, names = options.get("name", name), pc.unique(stored["name"]).to_pylist()
+        wanted, names = options.get("name", name), pc.unique(stored.column("name")).to_pylist()
         if wanted in names:
-            stored = stored.filter(pc.equal(stored["name"], wanted))
+            stored = files.whole(stored).filter(pc.equal(stored.column("name"), wanted))
         elif len(names) > 1 or "name" in options:
             raise InputError(
                 f"No stored forest is named {wanted!r}. "
                 f"Pick one of {checks.listed(names)} with name :=."
             )
-    kind = GroupedForests if grouped.is_grouped(stored) else Forest
-    return database.add(name, kind.from_arrow(stored))
+    if grouped.is_grouped(stored):
+        return GroupedForests.from_arrow(files.whole(stored))
+    return Forest(from_table(stored))
+
+
+def _load(database: Database, name: str, options: dict[str, Any], table: Source) -> AnyForest:
+    if is_file(source := options.get("source", "")):
+        with files.opened(database.permitted(source), None) as stored:
+            return database.add(name, _chosen(stored, name, options))
+    rows = table.collect(frames.names_of(table)).to_arrow()
+    return database.add(name, _chosen(rows, name, options))
 
 
 def _save(database: Database, name: str, options: dict[str, Any], _: Source) -> AnyForest:

@@ -8,6 +8,7 @@ import time
 import uuid
 import weakref
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from dataclasses import MISSING, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -17,6 +18,7 @@ import duckdb
 
 from polars_rfvar import checks, limits
 from polars_rfvar.data.spool import Spool
+from polars_rfvar.engines.duckdb.tally import Tally
 from polars_rfvar.engines.duckdb.values import speller
 from polars_rfvar.errors import InputError, InputTypeError, LimitError
 from polars_rfvar.forest.public import AnyForest
@@ -60,20 +62,20 @@ def _plan(verb: str, forest: AnyForest, options: str, **others: AnyForest) -> Jo
     return plan(verb, given | others | {"forest": forest})
 
 
-_users: weakref.WeakKeyDictionary[Any, "Database"] = weakref.WeakKeyDictionary()
-_by_key: weakref.WeakValueDictionary[str, "Database"] = weakref.WeakValueDictionary()
+_users: weakref.WeakKeyDictionary[Any, Database] = weakref.WeakKeyDictionary()
+_by_key: weakref.WeakValueDictionary[str, Database] = weakref.WeakValueDictionary()
 
 
 class Database:
     """It lasts as long as some connection that was passed to `register`."""
 
     @classmethod
-    def opened_by(cls, con: duckdb.DuckDBPyConnection, key: str) -> "Database":
+    def opened_by(cls, con: duckdb.DuckDBPyConnection, key: str) -> Database:
         _users[con] = _by_key.setdefault(key, cls())
         return _users[con]
 
     @classmethod
-    def find(cls, key: str) -> "Database":
+    def find(cls, key: str) -> Database:
         return _by_key.get(key) or cls()
 
     def __init__(self) -> None:
@@ -84,7 +86,7 @@ class Database:
         self._retired = deque[tuple[str, int, int, AnyForest]](maxlen=limits.SQL_REPLACED_FORESTS)
         self._planned = lru_cache(4096)(_plan)  # a query asks for its job with each chunk
         self._informed: OrderedDict[str, tuple[str, int, Job]] = OrderedDict()
-        self._spools: dict[str, tuple[Spool, float]] = {}
+        self._intakes: dict[str, tuple[Any, float]] = {}
 
     def _retire(self, name: str) -> None:
         """A query that is under way keeps the forest that it began with."""
@@ -112,24 +114,27 @@ class Database:
             self.moment += 1
         return forest
 
-    def spool(self, key: str) -> Spool:
-        """Return the rows that a query has handed over. One that failed leaves them to expire."""
+    def intake[Intake: (Spool, Tally)](self, key: str, make: Callable[[], Intake]) -> Intake:
+        """Return what takes a query's rows. A query that failed leaves it to expire."""
         with self._changing:
-            spool, now = self._spools.pop(key, (None,))[0] or Spool(), time.monotonic()
-            self._spools = {
-                k: own for k, own in self._spools.items() if now < own[1] + _IDLE_SECONDS
+            intake, now = self._intakes.pop(key, (None,))[0] or make(), time.monotonic()
+            self._intakes = {
+                k: own for k, own in self._intakes.items() if now < own[1] + _IDLE_SECONDS
             }
-            self._spools[key] = spool, now
-        return spool
+            self._intakes[key] = intake, now
+        return intake
 
-    def finished_spool(self, key: str, n_rows: int) -> Spool:
+    def finished_intake[Intake: (Spool, Tally)](
+        self, key: str, make: Callable[[], Intake], n_rows: int
+    ) -> Intake:
         with self._changing:
-            spool = self._spools.pop(key, (None,))[0] or Spool()
-        if spool.n_rows != n_rows:
+            intake = self._intakes.pop(key, (None,))[0] or make()
+        if intake.n_rows != n_rows:
             raise LimitError(
-                "This query paused for so long that its rows were let go. Run it again."
+                "This query paused for so long that its rows were let go: run it again. Or it is "
+                "in a correlated subquery, which mixed them up: call it in a MATERIALIZED CTE."
             )
-        return spool
+        return intake
 
     def moment_of(self, transaction: int) -> str:
         """The moment at which a transaction first scored a row."""

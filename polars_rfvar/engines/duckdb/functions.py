@@ -1,5 +1,6 @@
 """The Python functions that the macros call. Each argument arrives as a column of a chunk."""
 
+import json
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -12,10 +13,10 @@ import pyarrow.compute as pc
 
 from polars_rfvar import checks
 from polars_rfvar.data import frames, labelled
-from polars_rfvar.data.spool import SpoolSource
-from polars_rfvar.engines.common import leading_totals
+from polars_rfvar.data.spool import Spool, SpoolSource
 from polars_rfvar.engines.duckdb import calls, macros, values
 from polars_rfvar.engines.duckdb.database import Database, read_options
+from polars_rfvar.engines.duckdb.tally import Tally
 from polars_rfvar.engines.duckdb.values import ALWAYS_THERE, PACKED, folded, frame_of, pack, single
 from polars_rfvar.errors import InputError
 from polars_rfvar.forest import views
@@ -32,6 +33,7 @@ from polars_rfvar.jobs.shapes import (
     floats,
     refuse_clashes,
 )
+from polars_rfvar.parallel import on_an_engines_thread
 from polars_rfvar.storage import arrow
 from polars_rfvar.tasks import TASKS
 
@@ -54,37 +56,36 @@ def _each(function: Callable[..., Any], returns: str, volatile: bool = False) ->
     return Function(call, returns, volatile)
 
 
-def _is_among(column: str, wanted: list[str]) -> bool:
+def _are_among(columns: list[str], wanted: list[str]) -> list[bool]:
     # Near misses go too, so that the error for the absent column can name them.
-    return (
-        column == ALWAYS_THERE
-        or column in wanted
-        or checks.fold(column) in map(checks.fold, wanted)
-    )
+    near = {ALWAYS_THERE, *map(checks.fold, wanted)}
+    return [checks.fold(column) in near for column in columns]
 
 
-def _reads(job: Job, column: str) -> bool:
-    """Whether an input column must cross into Python. Refuses one that an output would hide."""
+def _reads(job: Job, columns: list[str]) -> list[bool]:
+    """Which input columns must cross into Python. Refuses one that an output would hide."""
     if isinstance(job, RowJob):
-        refuse_clashes([folded(column)], map(folded, job.schema), folded(job.prefix))
+        refuse_clashes(list(map(folded, columns)), map(folded, job.schema), folded(job.prefix))
     if isinstance(job, TotalJob):
-        return _is_among(column, job.inputs + job.keys + checks.as_list(job.weights))
-    return _is_among(column, job.inputs) if job.inputs else column != COMPUTED
+        return _are_among(columns, job.inputs + job.keys + checks.as_list(job.weights))
+    return _are_among(columns, job.inputs) if job.inputs else [c != COMPUTED for c in columns]
 
 
-def _refers(job: Any, column: str) -> bool:
-    return _is_among(column, job.reference.columns)
+def _refers(job: Any, columns: list[str]) -> list[bool]:
+    return _are_among(columns, job.reference.columns)
 
 
-def _is_key(job: TotalJob, column: str) -> bool:
-    refuse_clashes(list(map(folded, job.keys)), map(folded, job.schema))
-    return column == ALWAYS_THERE or folded(column) in map(folded, job.keys)
+def _is_key(job: TotalJob, columns: list[str]) -> list[bool]:
+    refuse_clashes(keys := list(map(folded, job.keys)), map(folded, job.schema))
+    return [folded(column) in (ALWAYS_THERE, *keys) for column in columns]
 
 
+@on_an_engines_thread()
 def _score(job: RowJob, rows: Any) -> pa.Array:
     return pack(job.schema, job(frame_of(single(rows), job.inputs)))
 
 
+@on_an_engines_thread()
 def _list(job: ListJob, rows: Any) -> pa.Array:
     counts, columns = job(frame_of(single(rows), job.inputs))
     return values.as_lists(counts, pack(job.schema, columns))
@@ -108,18 +109,10 @@ def _weights(names: Any, rows: Any) -> pa.Array:
     return pa.array(labelled.read_weights(frame, name))
 
 
-def _add_up(job: TotalJob, keys: Any, largest: Any, rows: Any) -> pa.Array:
-    present = [name for name in rows.type.names if name != ALWAYS_THERE]
-    checks.require_columns(values.speller(present)(job.keys), present, "by")
-    frame = frame_of(single(rows), job.inputs + checks.as_list(job.weights))
-    groups = pc.dictionary_encode(single(keys).cast(pa.large_binary())).indices.to_numpy()
-    return leading_totals(job, frame, groups, largest[0].as_py())
-
-
-def _finish(job: TotalJob, totals: Any) -> pa.Array:
-    columns = job.finish(single(totals).flatten().to_numpy().reshape(-1, *job.totals_shape))
-    sizes = np.full(len(totals), len(columns[0]) // len(totals))
-    return values.as_lists(sizes, pack(job.schema, columns))
+def _runs(labels: np.ndarray) -> list[np.ndarray]:
+    """The rows that have each label."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
 
 
 class Functions:
@@ -134,6 +127,7 @@ class Functions:
         return calls.job_for(self.database, verb, name, text, moment)
 
     def query(self, verb: str, name: str, text: str) -> str:
+        text = json.dumps(read_options(text))  # without nulls: it comes with each row of each chunk
         job = self.job(verb, name, text)
         if not (job.reference and job.reference.option):
             return macros.query(job, (verb, name, text), None)
@@ -150,17 +144,46 @@ class Functions:
         rows = frame_of(values.listed_rows(columns[3]), job.reference.columns)
         return pa.array([self.database.keep(name, job.informed(rows))])
 
-    def hold(self, job: Job, spools: Any, rows: Any) -> pa.Array:
-        self.database.spool(spools[0].as_py()).add(_table_rows(job, single(rows)))
+    def hold(self, job: Job, intakes: Any, rows: Any) -> pa.Array:
+        self.database.intake(intakes[0].as_py(), Spool).add(_table_rows(job, single(rows)))
         return pa.array(np.ones(len(rows), bool))
 
-    def table(self, job: TableJob[pl.DataFrame], spools: Any, row: Any, count: Any) -> pa.Array:
-        with closing(self.database.finished_spool(spools[0].as_py(), count[0].as_py())) as spool:
+    def table(self, job: TableJob[pl.DataFrame], intakes: Any, row: Any, count: Any) -> pa.Array:
+        if len(count) > 1:
+            raise InputError(
+                "A correlated subquery would run this function again for each outer row. Call it "
+                "once, in a MATERIALIZED CTE."
+            )
+        spool = self.database.finished_intake(intakes[0].as_py(), Spool, count[0].as_py())
+        with closing(spool):
             source = SpoolSource(spool, _table_rows(job, single(row)).schema)
             return _as_one_list(job, job.run(source).get_columns())
 
-    def _about_column(self, question: Callable[[Any, str], bool]) -> Function:
-        return _each(lambda *given: question(self.job(*given[:3]), given[3]), "BOOLEAN")
+    def add_up(self, job: TotalJob, *columns: Any) -> pa.Array:
+        """Returns the intakes, for `finish`. In a correlated subquery, each outer row has one."""
+        intakes, keys, largest, rows = map(single, columns)
+        present = [name for name in rows.type.names if name != ALWAYS_THERE]
+        checks.require_columns(values.speller(present)(job.keys), present, "by")
+        coded = pc.dictionary_encode(intakes.cast(pa.large_string()))
+        for own in _runs(coded.indices.to_numpy()):
+            tally = self.database.intake(intakes[own[0]].as_py(), partial(Tally, job))
+            part = rows if len(own) == len(rows) else rows.take(own)
+            tally.add(keys.cast(pa.large_binary()).take(own), part, largest[own[0]].as_py())
+        return intakes
+
+    def finish(self, job: TotalJob, intakes: Any, keys: Any, counts: Any) -> pa.Array:
+        each = zip(intakes.to_pylist(), keys.to_pylist(), counts.to_pylist(), strict=True)
+        ended = partial(self.database.finished_intake, make=partial(Tally, job))
+        return pa.concat_arrays(
+            [ended(key, n_rows=n or 0).finish(own or []) for key, own, n in each]
+        )
+
+    def _about_columns(self, question: Callable[[Any, list[str]], list[bool]]) -> Function:
+        def call(*columns: Any) -> pa.Array:
+            job = self.job(*(column[0].as_py() for column in columns[:3]))
+            return pa.array(question(job, columns[3].to_pylist()))
+
+        return Function(call, "BOOLEAN")
 
     def _on_chunk(self, function: Callable[..., pa.Array], returns: str) -> Function:
         def call(*columns: Any) -> pa.Array:
@@ -172,6 +195,7 @@ class Functions:
 
         return Function(call, returns, volatile=True)
 
+    @on_an_engines_thread()
     def scalar(self, verb: str, schema: Schema, *columns: Any) -> pa.Array:
         """Score rows whose forest, or options, may differ from row to row."""
         names, texts, began, rows = map(single, columns)
@@ -200,11 +224,8 @@ class Functions:
         batches = codes[0].astype(np.int64) * len(rows) + codes[1]
         if not batches.any():
             return values.as_struct(score(0, rows))
-        order = np.argsort(batches, kind="stable")
-        runs = np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
-        return values.as_struct(
-            pl.concat(score(r[0], rows.take(r)) for r in runs)[np.argsort(order)]
-        )
+        order = np.argsort(np.concatenate(runs := _runs(batches)))
+        return values.as_struct(pl.concat(score(r[0], rows.take(r)) for r in runs)[order])
 
     def _view(self, build: Callable[[Any], Any], schema: Any) -> Function:
         def rows(names: Any) -> pa.Array:
@@ -230,9 +251,9 @@ class Functions:
             "_rf_source": _each(values.source_name, "VARCHAR"),
             "_rf_is_file": _each(calls.is_file, "BOOLEAN"),
             "_rf_query": _each(self.query, "VARCHAR"),
-            "_rf_reads": self._about_column(_reads),
-            "_rf_refers": self._about_column(_refers),
-            "_rf_is_key": self._about_column(_is_key),
+            "_rf_reads": self._about_columns(_reads),
+            "_rf_refers": self._about_columns(_refers),
+            "_rf_is_key": self._about_columns(_is_key),
             "_rf_learn": Function(self.learn, "VARCHAR", volatile=True),
             "_rf_score": self._on_chunk(_score, PACKED),
             "_rf_list": self._on_chunk(_list, f"{PACKED}[]"),
@@ -240,8 +261,8 @@ class Functions:
             "_rf_hold": self._on_chunk(self.hold, "BOOLEAN"),
             "_rf_table": self._on_chunk(self.table, f"{PACKED}[]"),
             "_rf_weights": Function(_weights, "DOUBLE", volatile=True),
-            "_rf_add_up": self._on_chunk(_add_up, "BIGINT[]"),
-            "_rf_finish": self._on_chunk(_finish, f"{PACKED}[]"),
+            "_rf_add_up": self._on_chunk(self.add_up, "VARCHAR"),
+            "_rf_finish": self._on_chunk(self.finish, f"{PACKED}[][]"),
             "_rf_in_nodes": _each(self.in_nodes, "BOOLEAN"),
             "_rf_nodes": self._view(views.nodes, views.NODES | views.SEVERAL_VALUES | of_tasks),
             "_rf_inbag": self._view(views.inbag, views.INBAG),

@@ -16,6 +16,7 @@ from polars_rfvar.jobs.shapes import QUOTED, Job, ListJob, RowJob, TotalJob
 from polars_rfvar.options import Takes, takes
 
 MOMENT = "(SELECT _rf_moment(epoch_us(now())))"  # asked once in each run of a query
+_MOST_CHOSEN = 300  # columns
 _NOT_FOR_SCALARS = ("oob", "prefix", "times", "calibrate", "n_jobs", "progress")
 
 
@@ -95,7 +96,8 @@ def query(job: Job, key: tuple[str, str, str], source: object) -> str:
     if isinstance(job, ListJob):
         shape, columns = "_rf_lists", [f'{quoted(job.require_id())} AS "row"', *columns]
     elif isinstance(job, RowJob):
-        shape = "_rf_all_rows" if job.needs_all_rows else "_rf_row_by_row"
+        shape = "_rf_wide_rows" if len(job.inputs) > _MOST_CHOSEN else "_rf_row_by_row"
+        shape = "_rf_all_rows" if job.needs_all_rows else shape
         columns.insert(0, "* EXCLUDE (__rf_packed)")
     else:
         shape = "_rf_whole_table"

@@ -4,7 +4,8 @@ import json
 import re
 import string
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -97,11 +98,17 @@ def _respelled(sides: pa.Array, spell: Callable[[Any], Any]) -> pa.Array:
     return pa.StructArray.from_arrays(list(map(one, sides.flatten())), sides.type.names)
 
 
+@cache
+def _sent_values() -> list[pa.Scalar]:
+    return [pa.scalar(value, _SENT_BOOLEAN) for value in (0, 1)]
+
+
 def _with_booleans(array: pa.Array) -> pa.Array:
     """Undo the macro `_rf_sent`."""
     kind = array.type
-    if kind == _SENT_BOOLEAN and set(array.unique().to_pylist()) <= {0, 1, None}:
-        return pc.not_equal(array, pa.scalar(0, kind))
+    if kind == _SENT_BOOLEAN:
+        is_false, is_true = (pc.equal(array, value) for value in _sent_values())
+        return is_true if pc.or_(is_false, is_true).false_count == 0 else array
     if pa.types.is_struct(kind):
         parts = list(map(_with_booleans, array.flatten()))
         return pa.StructArray.from_arrays(parts, kind.names, mask=array.is_null())
@@ -112,6 +119,34 @@ def _with_booleans(array: pa.Array) -> pa.Array:
     return array
 
 
+class _Layout(NamedTuple):
+    names: list[str]
+    places: list[int]  # among a struct's fields
+    to_convert: list[int]
+
+
+@lru_cache(64)
+def _layout(kind: pa.StructType, names: tuple[str, ...] | None) -> _Layout:
+    """It is the same for each chunk of a query."""
+    places = {name: place for place, name in enumerate(kind.names) if name != ALWAYS_THERE}
+    if names is not None:
+        by_fold = {folded(name): place for name, place in places.items()}
+        matched = {name: places.get(name, by_fold.get(folded(name))) for name in names}
+        found = {name: place for name, place in matched.items() if place is not None}
+        # If one is absent, its near misses stay, for the verb's error to name.
+        near = {checks.fold(name) for name in matched.keys() - found.keys()}
+        places = {
+            n: place for n, place in places.items() if near and checks.fold(n) in near
+        } | found
+    kinds = enumerate(kind.field(place).type for place in places.values())
+    to_convert = [
+        index
+        for index, own in kinds
+        if not pa.types.is_floating(own) and not pa.types.is_integer(own)
+    ]
+    return _Layout(list(places), list(places.values()), to_convert)
+
+
 def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame:
     """Return a struct's fields, or those that match `names`, which then spell them."""
     if not pa.types.is_struct(rows.type):
@@ -119,21 +154,17 @@ def frame_of(rows: pa.Array, names: Sequence[str] | None = None) -> pl.DataFrame
             f"Expected a whole row, but got {rows.type}. Pass the table's alias, as in "
             "rf_predict('m', t) FROM listings t, and let no column share the alias's name."
         )
-    arrays = dict(zip(rows.type.names, rows.flatten(), strict=True))
-    arrays.pop(ALWAYS_THERE, None)
-    if names is not None:
-        by_fold = {folded(name): array for name, array in arrays.items()}
-        matched = {name: arrays.get(name, by_fold.get(folded(name))) for name in names}
-        found = {name: array for name, array in matched.items() if array is not None}
-        # If one is absent, its near misses stay, for the verb's error to name.
-        near = {checks.fold(name) for name in matched.keys() - found.keys()}
-        arrays = {
-            name: a for name, a in arrays.items() if near and checks.fold(name) in near
-        } | found
-        if COMPUTED in found:
-            arrays[COMPUTED] = _respelled(found[COMPUTED], speller(names))
-    readable = {name: _with_booleans(frames.readable(array)) for name, array in arrays.items()}
-    return pl.DataFrame([frames.series_of(name, array) for name, array in readable.items()])
+    layout = _layout(rows.type, names if names is None else tuple(names))
+    # Only these fields are touched: Arrow aborts on some that DuckDB makes, such as a UNION.
+    take = partial(pc.struct_field, rows) if rows.null_count else rows.field
+    arrays = list(map(take, layout.places))
+    for index in layout.to_convert:
+        if names is not None and layout.names[index] == COMPUTED:
+            arrays[index] = _respelled(arrays[index], speller(names))
+        arrays[index] = _with_booleans(frames.readable(arrays[index]))
+    if not arrays:
+        return pl.DataFrame()
+    return frames.series_of("", pa.StructArray.from_arrays(arrays, layout.names)).struct.unnest()
 
 
 def listed_rows(lists: pa.ChunkedArray) -> pa.Array:
@@ -165,7 +196,7 @@ def pack(schema: Schema, columns: list[pl.Series]) -> pa.Array:
     if len(texts) > 1:
         cells[1] = cells[1].take(np.arange(len(cells[1])).reshape(len(texts), n_rows).T.ravel())
     starts = (np.arange(n_rows + 1) * len(part) for part in (numbers, texts))
-    lists = list(map(pa.LargeListArray.from_arrays, starts, cells))
+    lists = list(map(pa.LargeListArray.from_arrays, starts, cells, strict=True))
     return pa.StructArray.from_arrays(lists, ["numbers", "texts"])
 
 

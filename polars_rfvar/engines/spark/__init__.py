@@ -15,7 +15,7 @@ import pyarrow as pa
 from polars_rfvar import checks
 from polars_rfvar.arrays import offsets_of
 from polars_rfvar.data import frames, groups, labelled
-from polars_rfvar.engines.common import beside_keys, computed, leading_totals
+from polars_rfvar.engines.common import RunningTotals, beside_keys, computed
 from polars_rfvar.engines.spark.executors import Executors, Parcel
 from polars_rfvar.engines.spark.source import SparkSource
 from polars_rfvar.engines.spark.values import (
@@ -154,12 +154,13 @@ def _total(frame: DataFrame, job: TotalJob, apply: Apply) -> pl.DataFrame:
         largest = labelled.read_weights(top.drop_nulls(), name).max(initial=0)
 
     def add_up(own: TotalJob, batch: pl.DataFrame) -> pa.Array:
-        owners = np.zeros(batch.height, np.int64)
-        for number, rows in enumerate(
-            groups.runs_of(frames.collect(batch, keys))[1] if keys else []
-        ):
-            owners[rows] = number
-        return leading_totals(own, batch, owners, largest)
+        """Give the first row of each group that group's totals, and other rows an empty list."""
+        places = groups.places_of(frames.collect(batch, keys), batch.height)[1]
+        firsts, running = np.unique(places, return_index=True)[1], RunningTotals(own)
+        running.add(batch, range(len(firsts)), np.argsort(np.argsort(firsts))[places], largest)
+        sizes = np.zeros(batch.height, np.int32)
+        sizes[firsts] = np.prod(own.totals_shape)
+        return pa.ListArray.from_arrays(offsets_of(sizes), running.totals.ravel())
 
     plain = [f"key_{index}" for index in range(len(keys))]
     result = apply(job.inputs + keys + weights, add_up, pa.list_(pa.int64()))

@@ -16,7 +16,7 @@ from polars_rfvar import checks
 from polars_rfvar.engines.spark.values import DataFrame
 from polars_rfvar.errors import RfvarError
 from polars_rfvar.forest.public import Forest, model_of
-from polars_rfvar.parallel import Result, Task, Workers
+from polars_rfvar.parallel import Workers
 
 REPLIES = "task long, piece int, n_pieces int, content binary"
 _REPLIES = pa.schema({"task": "int64", "piece": "int32", "n_pieces": "int32", "content": "binary"})
@@ -67,11 +67,17 @@ def reply(work: Callable[[], Any], task: int | None = None) -> Iterator[pa.Recor
         yield pa.record_batch([[value] for value in row], schema=_REPLIES)
 
 
-def gather(replies: DataFrame, n_tasks: int = _SOME_PARTITIONS) -> Iterator[Any]:
-    """Yield the results one at a time, in order if their tasks are numbered below `n_tasks`."""
+def gather(replies: DataFrame, n_tasks: int = _SOME_PARTITIONS, n_parts: int = 1) -> Iterator[Any]:
+    """Yield the results one at a time, in order if their tasks are numbered below `n_tasks`.
+
+    The driver's JVM holds a few copies of what it fetches, so a large result comes in `n_parts`.
+    """
     # The shuffle makes the tasks run at once, though their results are fetched in turn.
-    place = (replies.task % n_tasks).cast("int")
-    ordered = replies.repartitionById(n_tasks, place).sortWithinPartitions("task", "piece")
+    part = (replies.piece * n_parts / replies.n_pieces).cast("int")
+    place = (replies.task % n_tasks).cast("int") * n_parts + part
+    ordered = replies.repartitionById(n_tasks * n_parts, place).sortWithinPartitions(
+        "task", "piece"
+    )
     content = bytearray()
     for row in ordered.toLocalIterator():
         content += row.content
@@ -90,7 +96,7 @@ class Executors(Workers):
 
     session: Any = None
 
-    def spread(
+    def spread[Task, Result](
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
     ) -> Iterator[Result]:
         parcel = Parcel((function, tasks))

@@ -16,7 +16,7 @@ from polars_rfvar.data.sources import Lots, Lotted, OnRows, OnShard, Source
 from polars_rfvar.engines.spark.executors import REPLIES, Parcel, gather, reply
 from polars_rfvar.engines.spark.values import DataFrame, Window, column, functions, local, schema_of
 from polars_rfvar.errors import LimitError
-from polars_rfvar.parallel import SERIAL, Result, Workers
+from polars_rfvar.parallel import SERIAL, Workers
 
 Batches = Iterable[pa.RecordBatch]
 _REPEATS = 100  # of a label, which is all that the checks on text tell apart
@@ -60,7 +60,7 @@ class _Lotted(Lotted):
         lot = _of_arrays(dealer.lots)("cell", "rank", "size", "are_copies")
         self._frame = ranked.select(*plain, lot.alias("lot"))
 
-    def survey(self, function: Callable[[Lots], Result]) -> Iterable[Result]:
+    def survey[Result](self, function: Callable[[Lots], Result]) -> Iterable[Result]:
         names = self._names
 
         def run(batches: Batches) -> Iterator[pa.RecordBatch]:
@@ -69,7 +69,7 @@ class _Lotted(Lotted):
 
         return gather(self._frame.mapInArrow(run, REPLIES))
 
-    def map(
+    def map[Result](
         self, function: OnShard[Result], deal: Deal, shards: range, workers: Workers, label: str
     ) -> Iterator[Result]:
         names, parcel = self._names, Parcel(function)
@@ -115,7 +115,7 @@ class SparkSource(Source):
             )
         return _rows(rows.toArrow(), names)
 
-    def apply(self, function: OnRows[Result], names: list[str], workers: Workers) -> Result:
+    def apply[Result](self, function: OnRows[Result], names: list[str], workers: Workers) -> Result:
         frames.require_rows(self)
         threads = workers.here()
 
@@ -123,10 +123,11 @@ class SparkSource(Source):
             rows = _rows(pa.Table.from_batches(list(batches)), names)
             return reply(lambda: function(frames.in_any_order(rows, names), threads))
 
-        (result,) = gather(self._selected(names).repartition(1).mapInArrow(run, REPLIES), 1)
+        replies = self._selected(names).repartition(1).mapInArrow(run, REPLIES)
+        (result,) = gather(replies, 1, n_parts=8)
         return result
 
-    def each_group(
+    def each_group[Result](
         self, function: OnRows[Result], keys: list[str], names: list[str], workers: Workers
     ) -> Iterator[Result]:
         def run(table: pa.Table) -> pa.Table:

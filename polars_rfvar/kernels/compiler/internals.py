@@ -2,13 +2,41 @@
 
 from contextlib import suppress
 from pickle import UnpicklingError
+from types import SimpleNamespace
 from typing import Any
 
+from numba.core import config
+from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
+from numba.core.compiler import Compiler
 from numba.core.types.misc import unliteral
 
 # Kernels allocate nothing, so they need no reference counting, and nothing calls them from C.
 LEAN = {"_nrt": False, "no_cfunc_wrapper": True}
-NOT_FROM_PYTHON = {"no_cpython_wrapper": True}
+
+
+class _Unoptimised(JITCodeLibrary):
+    """A helper runs only as a part of a kernel, so it needs no machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        name = self.state.func_id.func_qualname
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), name)
+        return super().define_pipelines()
+
+
+NOT_FROM_PYTHON = {"no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
 
 
 def tag_cache_entry(function: Any, tag: str) -> None:
@@ -41,8 +69,10 @@ def ignore_constants(compiled: Any) -> None:
     compiled.get_call_template = lambda args, named: resolve(tuple(map(unliteral, args)), named)
 
 
-def processor_features(context: Any) -> list[str]:
-    return context.codegen().magic_tuple()[2].split(",")
+def processor_features() -> list[str]:
+    """Those that kernels are compiled for, such as "+avx2"."""
+    chosen = getattr(config, "CPU_FEATURES", None)
+    return (get_host_cpu_features() if chosen is None else chosen).split(",")
 
 
 def raise_index_error(context: Any, builder: Any, message: str) -> None:

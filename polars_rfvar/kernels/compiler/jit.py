@@ -4,7 +4,7 @@ import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,7 +13,6 @@ from numba.core import event
 from polars_rfvar.kernels.compiler import internals
 from polars_rfvar.kernels.compiler.checked import CHECKED
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # `int` would not widen
 
 # Numba checks only a kernel's own file for changes, not its callees' files, so the name of each
@@ -23,7 +22,7 @@ _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES), CHECKED)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "boundscheck": CHECKED, **internals.LEAN}
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile an entry point on first use, and keep the result on disk."""
     internals.tag_cache_entry(function, f"{_DIGEST:08x}")
     try:
@@ -34,14 +33,14 @@ def kernel(function: Function) -> Function:
     return compiled
 
 
-def helper(function: Function, *, inline: bool = False) -> Function:
+def helper[Function: Callable[..., Any]](function: Function, *, inline: bool = False) -> Function:
     """Compile a function that only kernels call."""
     compiled = numba.njit(forceinline=inline, **internals.NOT_FROM_PYTHON, **_OPTIONS)(function)
     internals.ignore_constants(compiled)
     return compiled
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a helper into each of its callers."""
     return helper(function, inline=True)
 

@@ -1,4 +1,4 @@
-"""A 16-lane vector type for kernels.
+"""A vector type for kernels, of 16 lanes unless `vectors_of` is asked for another width.
 
 It compiles to plain LLVM vector code, which uses whatever instructions the machine has. Nothing
 is fused or reordered, so every machine gives the same bits. Operators work lane by lane, and a
@@ -7,7 +7,7 @@ scalar on their right is converted to the vector's type.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -16,7 +16,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from polars_rfvar.kernels.compiler.checked import address
-from polars_rfvar.kernels.compiler.internals import processor_features
 
 LANES = 16
 Vector = Any
@@ -31,20 +30,20 @@ def aligned(size: int, dtype: Any) -> Any:
 class Lanes(types.Type):
     """The Numba type of a vector."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, width: int = LANES) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype} x {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
         item = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(item, LANES))
+        super().__init__(manager, kind, ir.VectorType(item, kind.width))
 
 
 def _indices(values: Any) -> Any:
-    return ir.Constant(ir.VectorType(cgutils.int32_t, LANES), list(values))
+    return ir.Constant(ir.VectorType(cgutils.int32_t, len(items := list(values))), items)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, kind: Any, wanted: Lanes) -> Any:
@@ -53,7 +52,7 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any, wanted: Lanes)
     blank = ir.Constant(context.get_value_type(wanted), None)
     item = context.cast(builder, value, kind, wanted.dtype)
     first = builder.insert_element(blank, item, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, blank, _indices([0] * LANES))
+    return builder.shuffle_vector(first, blank, _indices([0] * wanted.width))
 
 
 def _is_float(kind: Lanes) -> bool:
@@ -65,12 +64,12 @@ def _compare(builder: Any, symbol: str, kind: Lanes, left: Any, right: Any) -> A
     return compare(symbol, left, right)
 
 
-def _define(functions: list[Any], emit: Callable[..., Any], result: Lanes | None = None) -> None:
+def _define(functions: list[Any], emit: Callable[..., Any], result: Any = None) -> None:
     """Teach Numba a binary operation whose left operand is a vector."""
 
     def typer(left: Any, right: Any) -> Any:
         if isinstance(left, Lanes) and (right == left or isinstance(right, types.Number)):
-            return result or left
+            return Lanes(result or left.dtype, left.width)
         return None
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -117,59 +116,90 @@ for _function, _symbol in [
     (operator.gt, ">"),
     (operator.ge, ">="),
 ]:
-    _define([_function], _comparison(_symbol), Lanes(types.boolean))
+    _define([_function], _comparison(_symbol), types.boolean)
 
 
 def _address(context: Any, builder: Any, kind: Lanes, pointer: Any, index: Any) -> Any:
-    start = address(context, builder, pointer, index, LANES)
+    start = address(context, builder, pointer, index, kind.width)
     return builder.bitcast(start, context.get_value_type(kind).as_pointer())
 
 
-@intrinsic
-def load(_: Any, pointer: Any, index: Any) -> Any:
-    """Read the 16 items from `pointer[index]` on."""
-    kind = Lanes(pointer.dtype)
+class Makers(NamedTuple):
+    """The operations that cannot tell their width from their arguments."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, kind, *args), align=1)
-
-    return kind(pointer, types.int64), emit
-
-
-@intrinsic
-def store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
-    """Write a vector, or 16 copies of a scalar, from `pointer[index]` on."""
-    kind = Lanes(pointer.dtype)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _broadcast(context, builder, args[2], value, kind)
-        builder.store(vector, _address(context, builder, kind, *args[:2]), align=1)
-        return context.get_dummy_value()
-
-    return types.none(pointer, types.int64, value), emit
+    load: Any
+    store: Any
+    splat: Any
+    lane_numbers: Any
+    gather: Any
 
 
-@intrinsic
-def splat(_: Any, value: Any, dtype: Any) -> Any:
-    """Make a vector of 16 copies of `value`."""
-    kind = Lanes(dtype.instance_type)
+def vectors_of(width: int) -> Makers:
+    @intrinsic
+    def load(_: Any, pointer: Any, index: Any) -> Any:
+        """Read the items from `pointer[index]` on."""
+        kind = Lanes(pointer.dtype, width)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _broadcast(context, builder, args[0], value, kind)
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, kind, *args), align=1)
 
-    return kind(value, dtype), emit
+        return kind(pointer, types.int64), emit
+
+    @intrinsic
+    def store(_: Any, pointer: Any, index: Any, value: Any) -> Any:
+        """Write a vector, or copies of a scalar, from `pointer[index]` on."""
+        kind = Lanes(pointer.dtype, width)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            vector = _broadcast(context, builder, args[2], value, kind)
+            builder.store(vector, _address(context, builder, kind, *args[:2]), align=1)
+            return context.get_dummy_value()
+
+        return types.none(pointer, types.int64, value), emit
+
+    @intrinsic
+    def splat(_: Any, value: Any, dtype: Any) -> Any:
+        """Make a vector of copies of `value`."""
+        kind = Lanes(dtype.instance_type, width)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _broadcast(context, builder, args[0], value, kind)
+
+        return kind(value, dtype), emit
+
+    @intrinsic
+    def lane_numbers(_: Any) -> Any:
+        """Make the int32 vector 0, 1, 2, ..."""
+        return Lanes(types.int32, width)(), lambda *_: _indices(range(width))
+
+    @intrinsic
+    def gather(_: Any, pointer: Any, indices: Any) -> Any:
+        """Read `pointer[indices[i]]` into each lane. Plain loads beat the gather instructions."""
+        kind = Lanes(pointer.dtype, width)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            result = ir.Constant(context.get_value_type(kind), None)
+            for lane in map(cgutils.int32_t, range(width)):
+                if isinstance(indices, Lanes):
+                    index = builder.extract_element(args[1], lane)
+                else:
+                    index = builder.load(address(context, builder, args[1], lane))
+                item = builder.load(address(context, builder, args[0], index))
+                result = builder.insert_element(result, item, lane)
+            return result
+
+        return kind(pointer, indices), emit
+
+    return Makers(load, store, splat, lane_numbers, gather)
 
 
-@intrinsic
-def lane_numbers(_: Any) -> Any:
-    """Make the int32 vector 0, 1, ..., 15."""
-    return Lanes(types.int32)(), lambda *_: _indices(range(LANES))
+load, store, splat, lane_numbers, gather = vectors_of(LANES)
 
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Convert each lane to another type. Floats are truncated to integers."""
-    kind = Lanes(dtype.instance_type)
+    kind = Lanes(dtype.instance_type, vector.width)
     wider = kind.dtype.bitwidth > vector.dtype.bitwidth
     instruction = {
         (False, False): "sext" if wider else "trunc",
@@ -187,7 +217,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 @intrinsic
 def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
     """View each lane's bits as another type of the same width."""
-    kind = Lanes(dtype.instance_type)
+    kind = Lanes(dtype.instance_type, vector.width)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], context.get_value_type(kind))
@@ -206,41 +236,28 @@ def where(_: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
     return if_true(mask, if_true, if_false), emit
 
 
-def _call(builder: Any, name: str, *args: Any) -> Any:
+def _x86(builder: Any, name: str, *args: Any) -> Any:
+    """LLVM has no portable spelling of these that becomes one instruction."""
     shape = ir.FunctionType(args[0].type, [argument.type for argument in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args)
-
-
-def _permute_by_halves(builder: Any, vector: Any, sources: Any) -> Any:
-    half = ir.VectorType(cgutils.int32_t, LANES // 2)
-    halves = [half(list(range(first, first + half.count))) for first in (0, half.count)]
-    tables = [builder.shuffle_vector(vector, vector, lanes) for lanes in halves]
-    results = []
-    for lanes in halves:
-        wanted = builder.shuffle_vector(sources, sources, lanes)
-        low, high = (_call(builder, "llvm.x86.avx2.permd", table, wanted) for table in tables)
-        in_low = builder.icmp_signed("<", wanted, half([half.count] * half.count))
-        results.append(builder.select(in_low, low, high))
-    return builder.shuffle_vector(*results, _indices(range(LANES)))
+    function = cgutils.get_or_insert_function(builder.module, shape, f"llvm.x86.{name}")
+    return builder.call(function, args)
 
 
 @intrinsic
 def permute(_: Any, vector: Any, sources: Any) -> Any:
-    """Give lane `i` of an int32 vector the value of lane `sources[i]`, which is in 0..15."""
+    """Give lane `i` of a native int32 vector the value of lane `sources[i]`. It needs AVX2."""
+    name = {16: "avx512.permvar.si.512", 8: "avx2.permd"}[vector.width]
+    return vector(vector, sources), lambda _, builder, __, args: _x86(builder, name, *args)
+
+
+@intrinsic
+def compress(_: Any, vector: Any, mask: Any) -> Any:
+    """Move the chosen lanes of an int32 vector to its front. It needs AVX-512."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # LLVM has no portable spelling of this that becomes one instruction.
-        if "+avx512f" in processor_features(context):
-            return _call(builder, "llvm.x86.avx512.permvar.si.512", *args)
-        if "+avx2" in processor_features(context):
-            return _permute_by_halves(builder, *args)
-        result = args[0]
-        for lane in map(cgutils.int32_t, range(LANES)):
-            item = builder.extract_element(args[0], builder.extract_element(args[1], lane))
-            result = builder.insert_element(result, item, lane)
-        return result
+        return _x86(builder, "avx512.mask.compress.v16i32", args[0], *args)
 
-    return vector(vector, sources), emit
+    return vector(vector, mask), emit
 
 
 @intrinsic
@@ -248,7 +265,7 @@ def lane_bits(_: Any, mask: Any) -> Any:
     """Pack a comparison into an integer, lane 0 lowest."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.width)), ir.IntType(64))
 
     return types.int64(mask), emit
 
@@ -277,22 +294,6 @@ def lane_of(_: Any, vector: Any, lane: Any) -> Any:
         return builder.extract_element(*args)
 
     return vector.dtype(vector, types.int64), emit
-
-
-@intrinsic
-def gather(_: Any, pointer: Any, indices: Any) -> Any:
-    """Read `pointer[indices[i]]` into each lane `i`. Plain loads beat the gather instructions."""
-    kind = Lanes(pointer.dtype)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = ir.Constant(context.get_value_type(kind), None)
-        for lane in map(cgutils.int32_t, range(LANES)):
-            index = builder.load(address(context, builder, args[1], lane))
-            item = builder.load(address(context, builder, args[0], index))
-            result = builder.insert_element(result, item, lane)
-        return result
-
-    return kind(pointer, indices), emit
 
 
 @intrinsic
@@ -331,9 +332,9 @@ def gather_records(_: Any, pointer: Any, indices: Any) -> Any:
 def _reduction(combine: Callable[..., Any]) -> Any:
     def reduce(_: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            value = args[0]
-            for distance in (8, 4, 2, 1):
-                partners = _indices(lane ^ distance for lane in range(LANES))
+            value, distance = args[0], vector.width
+            while distance := distance // 2:
+                partners = _indices(lane ^ distance for lane in range(vector.width))
                 other = builder.shuffle_vector(value, value, partners)
                 value = combine(builder, vector, value, other)
             return builder.extract_element(value, cgutils.int32_t(0))

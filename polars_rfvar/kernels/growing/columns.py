@@ -7,20 +7,28 @@ they are added. Category levels are ordered by the first, which each node picks 
 import numpy as np
 
 from polars_rfvar.kernels.compiler.jit import helper, inlined
-from polars_rfvar.kernels.compiler.lanes import LANES, load, splat, store, where
+from polars_rfvar.kernels.compiler.lanes import where
+from polars_rfvar.kernels.compiler.native import LANES, load, splat, store
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance
 from polars_rfvar.kernels.growing.gains import squared_error_gains
 from polars_rfvar.kernels.growing.logrank import FIRST_CAUSE, logrank_scores
 from polars_rfvar.kernels.growing.response import Whole, quantize_scores
 from polars_rfvar.kernels.growing.sums import Cuts
-from polars_rfvar.kernels.growing.workspace import LOGRANK, Batch, Levels, Node, Problem, Response
+from polars_rfvar.kernels.growing.workspace import (
+    LOGRANK,
+    PADDING,
+    Batch,
+    Node,
+    Problem,
+    Response,
+)
 from polars_rfvar.kernels.numerics.streams import below
 
 
 @inlined
 def _column(response: Response, index: int, node: Node) -> Response:
     values, weights, scores, row_weights, class_starts, hazards, joining, columns = response
-    values = advance(values, index * (node.size + LANES))
+    values = advance(values, index * (node.size + PADDING))
     return Response(values, weights, scores, row_weights, class_starts, hazards, joining, columns)
 
 
@@ -61,14 +69,13 @@ def column_gains(
     cuts: Cuts,
     response: Response,
     batch: Batch,
-    levels: Levels,
 ) -> None:
     """Score the cuts a column at a time."""
     n_cells, so_far = cuts.with_copies * LANES, batch.left_purity
     for index in range(whole.n_parts):
         factor, total = response.columns[2 * index], response.columns[2 * index + 1]
         one, own = Whole(True, total, whole.weight, 0, 0.0), _column(response, index, node)
-        squared_error_gains(problem, node, one, cuts, own, batch, levels)
+        squared_error_gains(problem, node, one, cuts, own, batch)
         for cell in range(0, n_cells, LANES):
             gain, before = load(batch.gains, cell), load(so_far, cell)
             summed = gain * factor + (before if index else splat(0, np.float32))

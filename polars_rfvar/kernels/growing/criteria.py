@@ -59,10 +59,10 @@ def prepare_response(problem: Problem, node: Node, response: Response, stream: P
 @inlined
 def score_cuts(problem: Problem, node: Node, whole: Whole, cuts: Cuts, work: Workspace) -> None:
     """Fill `work.batch.gains` and `work.batch.counts`."""
-    response, batch, levels, criterion = work.response, work.batch, work.levels, problem.criterion
+    response, batch, criterion = work.response, work.batch, problem.criterion
     if criterion == GINI or criterion == ENTROPY:
-        class_gains(problem, node, whole, cuts, criterion == ENTROPY, response, batch, levels)
+        class_gains(problem, node, whole, cuts, criterion == ENTROPY, response, batch)
     elif _has_columns(problem):
-        column_gains(problem, node, whole, cuts, response, batch, levels)
+        column_gains(problem, node, whole, cuts, response, batch)
     else:
-        squared_error_gains(problem, node, whole, cuts, response, batch, levels)
+        squared_error_gains(problem, node, whole, cuts, response, batch)

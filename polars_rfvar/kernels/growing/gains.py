@@ -3,19 +3,11 @@
 import numpy as np
 
 from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined
-from polars_rfvar.kernels.compiler.lanes import (
-    LANES,
-    Vector,
-    convert,
-    load,
-    reinterpret,
-    splat,
-    store,
-    where,
-)
+from polars_rfvar.kernels.compiler.lanes import Vector, convert, reinterpret, where
+from polars_rfvar.kernels.compiler.native import LANES, load, splat, store
 from polars_rfvar.kernels.growing.response import Whole
 from polars_rfvar.kernels.growing.sums import Cuts, sum_left
-from polars_rfvar.kernels.growing.workspace import Batch, Levels, Node, Problem, Response
+from polars_rfvar.kernels.growing.workspace import Batch, Node, Problem, Response
 
 
 @inlined
@@ -34,15 +26,14 @@ def squared_error_gains(
     cuts: Cuts,
     response: Response,
     batch: Batch,
-    levels: Levels,
 ) -> None:
     """Score the cuts of a numeric response."""
     n_cells = cuts.with_copies * LANES
     if problem.weighted:
-        sum_left(problem, node, response.weights, 0, node.size, cuts, batch, levels)
+        sum_left(problem, node, response.weights, 0, node.size, cuts, batch)
         for cell in range(0, n_cells, LANES):
             store(batch.left_weight, cell, load(batch.sums, cell))
-    sum_left(problem, node, response.values, 0, node.size, cuts, batch, levels)
+    sum_left(problem, node, response.values, 0, node.size, cuts, batch)
     value, weight = splat(whole.value, np.float32), splat(whole.weight, np.float32)
     share = splat(1 / whole.weight, np.float32)
     for cell in range(0, n_cells, LANES):
@@ -86,7 +77,6 @@ def class_gains(
     entropy: bool,
     response: Response,
     batch: Batch,
-    levels: Levels,
 ) -> None:
     """Score the cuts by Gini impurity or entropy, a class at a time."""
     n_cells = cuts.with_copies * LANES
@@ -99,7 +89,7 @@ def class_gains(
     for index in range(whole.n_parts):
         first = as_int(response.class_starts[index])
         stop = as_int(response.class_starts[index + 1])
-        sum_left(problem, node, response.weights, first, stop, cuts, batch, levels)
+        sum_left(problem, node, response.weights, first, stop, cuts, batch)
         class_weight = 0 if problem.weighted else stop - first
         for i in range(first, stop if problem.weighted else first):
             class_weight += response.weights[i]

@@ -6,29 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined, kernel
-from polars_rfvar.kernels.compiler.lanes import (
-    LANES,
-    gather,
-    lane_numbers,
-    load,
-    splat,
-    store,
-    where,
-)
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance, pick, raw
 from polars_rfvar.kernels.growing.search import Choice, choose_blindly, choose_split, no_split
-from polars_rfvar.kernels.growing.workspace import CENTERED, RESIDENT_ROWS, Node, Problem, Workspace
+from polars_rfvar.kernels.growing.workspace import CENTERED, Node, Problem, Workspace
 from polars_rfvar.kernels.numerics import streams
 from polars_rfvar.kernels.routing.splits import (
-    ANYTHING,
     CUT,
     FEATURE_SHIFT,
     LEFT,
-    ORDERED,
     RIGHT,
     RULE,
     WIDTH,
-    goes_right,
     store_set,
 )
 
@@ -44,34 +32,14 @@ class Growth(NamedTuple):
 
 
 @inlined
-def _partition(
-    problem: Problem,
-    node: Node,
-    split: Pointer,
-    sets: Pointer,
-    n_left: int,
-    children: Node,
-    scratch: Pointer,
-    handles: int,
-) -> None:
+def _partition(node: Node, sides: Pointer, n_left: int, children: Node) -> None:
     """Copy the node's rows to `children`, left ones first."""
-    rule, cut = splat(split[RULE], np.int32), splat(split[CUT], np.int32)
-    column, left, right = advance(problem.codes, split[RULE] >> FEATURE_SHIFT), 0, n_left
-    for first in range(0, node.size, RESIDENT_ROWS):
-        size = min(RESIDENT_ROWS, node.size - first)
-        rows, target = advance(node.rows, first), advance(node.target, first)
-        for i in range(0, size, LANES):
-            store(
-                scratch, i, where(lane_numbers() < size - i, load(rows, i), 0) * problem.n_features
-            )
-        for i in range(0, size, LANES):
-            cells = advance(scratch, i)
-            store(cells, 0, goes_right(rule, cut, gather(column, cells), sets, cells, handles))
-        for i in range(size):
-            side = scratch[i]
-            place = pick(side != 0, right, left)
-            children.rows[place], children.target[place] = rows[i], target[i]
-            left, right = left + 1 - side, right + side
+    left, right = 0, n_left
+    for i in range(node.size):
+        side = as_int(sides[i])
+        place = pick(side != 0, right, left)
+        children.rows[place], children.target[place] = node.rows[i], node.target[i]
+        left, right = left + 1 - side, right + side
 
 
 @inlined
@@ -116,6 +84,7 @@ def grow_trees(
     n_splits, n_leaves, n_words = 0, 0, 0
     for tree in range(n_trees):
         streams.start(work.stream, seed, first_tree + tree)
+        streams.start(work.levels.stream, ~seed, first_tree + tree)
         for feature in range(task.n_features):
             work.feature_order[feature] = feature
         size = list_draws(advance(raw(inbag), tree * n_rows), n_rows, work.rows)
@@ -149,12 +118,7 @@ def grow_trees(
                 n_words = store_set(split, chosen, choice.cut, n_codes, out.sets, n_words)
             start += -work.capacity if depth & 1 else work.capacity
             children = Node(advance(work.rows, start), advance(work.target, start), size, matrix)
-            if n_codes:
-                _partition(
-                    task, node, split, out.sets, n_left, children, work.batch.slots, ANYTHING
-                )
-            else:
-                _partition(task, node, split, out.sets, n_left, children, work.batch.slots, ORDERED)
+            _partition(node, work.sides, n_left, children)
             top = _push(work.stack, top, start + n_left, size - n_left, depth + 1, slot + RIGHT)
             top = _push(work.stack, top, start, n_left, depth + 1, slot + LEFT)
     out.leaf_starts[n_trees] = n_leaves

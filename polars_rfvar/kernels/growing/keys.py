@@ -5,80 +5,79 @@ An ordered feature's key is its code, and a categorical feature's comes from `le
 
 import numpy as np
 
-from polars_rfvar.kernels.compiler.jit import inlined
+from polars_rfvar.kernels.compiler.jit import as_int, inlined
 from polars_rfvar.kernels.compiler.lanes import (
-    LANES,
     convert,
+    lane_max,
     lane_min,
-    lane_numbers,
-    load,
     permute,
     reinterpret,
-    splat,
-    store,
     where,
 )
-from polars_rfvar.kernels.compiler.pointers import Pointer, advance, prefetch
+from polars_rfvar.kernels.compiler.native import (
+    LANES,
+    gather,
+    lane_numbers,
+    load,
+    splat,
+    store,
+)
+from polars_rfvar.kernels.compiler.pointers import advance, prefetch
 from polars_rfvar.kernels.growing.workspace import (
-    CHUNK_ROWS,
     SPARE_BUCKETS,
     Batch,
-    Levels,
+    Node,
     Problem,
 )
 from polars_rfvar.kernels.routing.splits import ABOVE_ALL
 
-_LOOKAHEAD = 2 * LANES  # within the padding of `lanes.aligned`
+_MOST_SHIFT = 24  # keys are at most 2**30, and there are over 2**6 buckets
+_SAMPLE, _ROWS_IN_CACHE = 128, 1024
+_LOOKAHEAD = 32  # within the padding of `lanes.aligned`
 
 
 @inlined
-def gather_codes(problem: Problem, rows: Pointer, step: int, size: int, batch: Batch) -> None:
-    """Fill `batch.keys` with the codes of `size` rows, `step` apart."""
-    width, keys = problem.n_features, batch.keys
-    # One load and one shuffle serve all the candidates within 16 columns of each other. Each pass
-    # over the rows takes two such windows.
-    wanted, unused = load(batch.features, 0), width + 2 * LANES
-    first = lane_min(wanted)
-    while first < width:
-        sources = wanted - first
-        in_first = sources < LANES
-        second = lane_min(where(in_first, splat(unused, np.int32), wanted))
-        second = second if second < width else first
-        served = wanted < second + LANES
-        sources = where(in_first, sources, wanted - second) & (LANES - 1)
-        window, other = advance(problem.codes, first), advance(problem.codes, second)
-        for i in range(size):
-            if step > 1 or size == CHUNK_ROWS:  # a large node's rows are not in the cache
-                ahead = rows[i * step + _LOOKAHEAD] * width
-                prefetch(window, ahead)
-                prefetch(other, ahead + LANES - 1)
-            row = rows[i * step] * width
-            codes = permute(load(other, row), sources)
-            codes = where(in_first, permute(load(window, row), sources), codes)
-            store(keys, i * LANES, where(served, codes, load(keys, i * LANES)))
-        wanted = where(served, splat(unused, np.int32), wanted)
-        first = lane_min(wanted)
+def _look_ahead(problem: Problem, node: Node, i: int, low: int, high: int) -> None:
+    """A large node's rows are not in the cache."""
+    if node.size > _ROWS_IN_CACHE:
+        ahead = advance(problem.codes, node.rows[i + _LOOKAHEAD] * problem.n_features)
+        prefetch(ahead, low)
+        prefetch(ahead, high)
 
 
 @inlined
-def key_levels(problem: Problem, size: int, batch: Batch, levels: Levels) -> None:
-    """Replace the gathered codes of categorical features with their levels' keys."""
-    for lane in range(LANES if problem.any_categorical else 0):
-        if levels.n_listed[lane]:
-            level_keys = advance(levels.keys, lane * levels.stride)
-            for cell in range(lane, size * LANES, LANES):
-                batch.keys[cell] = level_keys[batch.keys[cell]]
+def gather_codes(problem: Problem, node: Node, batch: Batch) -> None:
+    """Fill `batch.keys` with the codes of the node's rows."""
+    width, wanted = problem.n_features, load(batch.features, 0)
+    low, high = as_int(lane_min(wanted)), as_int(lane_max(wanted))
+    if LANES == 4 or high - low >= 3 * LANES:
+        for i in range(node.size):
+            _look_ahead(problem, node, i, low, high)
+            row = advance(problem.codes, node.rows[i] * width)
+            store(batch.keys, i * LANES, gather(row, wanted))
+        return
+    # One load and one shuffle serve all the candidates within a vector's reach of each other.
+    second, third = min(low + LANES, high), min(low + 2 * LANES, high)
+    in_second, in_third = wanted >= second, wanted >= third
+    sources = where(in_third, wanted - third, where(in_second, wanted - second, wanted - low))
+    for i in range(node.size):
+        _look_ahead(problem, node, i, low, high)
+        row = advance(problem.codes, node.rows[i] * width)
+        codes = permute(load(row, low), sources)
+        codes = where(in_second, permute(load(row, second), sources), codes)
+        store(batch.keys, i * LANES, where(in_third, permute(load(row, third), sources), codes))
 
 
 @inlined
 def fit_buckets(batch: Batch, size: int, n_buckets: int) -> None:
-    """Spread the buckets over the range of the gathered keys.
+    """Spread the buckets over the range of the keys or, in a large node, of a sample.
 
     Bucket 0 holds missing values and bucket 1 what is below the range.
     """
     low, high = splat(ABOVE_ALL, np.int32), splat(1, np.int32)
-    for i in range(size):
-        keys = load(batch.keys, i * LANES)
+    count = size if size <= 2 * _SAMPLE else _SAMPLE
+    for i in range(count):
+        keys = load(batch.keys, i * (size // count) * LANES)
         low, high = min(low, where(keys > 0, keys, ABOVE_ALL)), max(high, keys)
     low = min(low, high)
     # The exponent of the width, as a float, is the shift that makes the range fit.
@@ -88,16 +87,20 @@ def fit_buckets(batch: Batch, size: int, n_buckets: int) -> None:
 
 
 @inlined
-def assign_slots(batch: Batch, first: int, size: int, n_buckets: int) -> None:
+def assign_slots(batch: Batch, first: int, size: int, n_buckets: int, any_missing: bool) -> None:
     """Fill `batch.slots` with the histogram cell of each key, from row `first` on.
 
     Missing values take turns at some spare buckets: additions to one cell would wait in line.
     """
-    low, shift = load(batch.low, 0), load(batch.shift, 0)
+    # Not every processor can shift each lane by its own amount, so they are multiplied to match.
+    shift, one = load(batch.shift, 0), splat(1, np.int32)
+    width, factor = one << shift, one << (one * _MOST_SHIFT - shift)
+    origin, highest = load(batch.low, 0) - width * 2, width * (n_buckets - 1)
     for i in range(size):
         keys = load(batch.keys, (first + i) * LANES)
-        buckets = min(max(((keys - low) >> shift) + 2, 1), n_buckets - 1)
-        buckets = where(keys > 0, buckets, n_buckets + (i & (SPARE_BUCKETS - 1)))
+        buckets = min(max(keys - origin, width), highest) * factor >> _MOST_SHIFT
+        if any_missing:
+            buckets = where(keys > 0, buckets, n_buckets + (i & (SPARE_BUCKETS - 1)))
         store(batch.slots, i * LANES, buckets * LANES + lane_numbers())
 
 

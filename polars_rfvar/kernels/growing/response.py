@@ -9,16 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_rfvar.kernels.compiler.jit import helper, inlined
-from polars_rfvar.kernels.compiler.lanes import (
-    LANES,
-    convert,
-    lane_numbers,
-    lane_sum,
-    load,
-    splat,
-    store,
-    where,
-)
+from polars_rfvar.kernels.compiler.lanes import Vector, convert, lane_sum, vectors_of, where
 from polars_rfvar.kernels.compiler.pointers import Pointer
 from polars_rfvar.kernels.growing.workspace import (
     EXACT_ROWS,
@@ -26,6 +17,9 @@ from polars_rfvar.kernels.growing.workspace import (
     Response,
 )
 from polars_rfvar.kernels.numerics.streams import below
+
+LANES = 8  # on every machine, since it sets the order in which floats are added
+load, store, splat, lane_numbers, _ = vectors_of(LANES)
 
 
 class Whole(NamedTuple):
@@ -92,6 +86,13 @@ def group_classes(
 
 
 @inlined
+def _first(values: Vector, count: int) -> Vector:
+    if count >= LANES:
+        return values
+    return where(lane_numbers() < count, values, 0)
+
+
+@inlined
 def quantize_scores(
     scores: Pointer, size: int, weighted: bool, response: Response
 ) -> tuple[float, float, float]:
@@ -99,17 +100,18 @@ def quantize_scores(
     origin, zero = scores[0], splat(0, np.float64)  # from the first score, a constant is exactly 0
     total, mass = zero, zero
     for i in range(0, size, LANES):
-        inside = lane_numbers() < size - i
-        weight = load(response.row_weights, i) if weighted else zero + 1
-        total += where(inside, (load(scores, i) - origin) * weight, 0)
-        mass += where(inside, weight, 0)
+        offsets = load(scores, i) - origin
+        if weighted:
+            offsets = offsets * load(response.row_weights, i)
+            mass += _first(load(response.row_weights, i), size - i)
+        total += _first(offsets, size - i)
     mean = lane_sum(total) / (lane_sum(mass) if weighted else float(size))
     spread = zero
     for i in range(0, size, LANES):
         deviation = load(scores, i) - origin - mean
         if weighted:
             deviation = deviation * load(response.row_weights, i)
-        deviation = where(lane_numbers() < size - i, deviation, 0)
+        deviation = _first(deviation, size - i)
         store(response.scores, i, deviation)
         spread += max(deviation, zero - deviation)
     absolute = lane_sum(spread)

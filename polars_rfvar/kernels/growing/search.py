@@ -5,20 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined
-from polars_rfvar.kernels.compiler.lanes import (
-    LANES,
-    convert,
-    lane_max,
-    lane_min,
-    lane_numbers,
-    load,
-    splat,
-    store,
-    where,
-)
+from polars_rfvar.kernels.compiler.lanes import convert, lane_max, lane_min, where
+from polars_rfvar.kernels.compiler.native import LANES, lane_numbers, load, splat, store
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance
 from polars_rfvar.kernels.growing.criteria import prepare_response, score_cuts
-from polars_rfvar.kernels.growing.keys import fit_buckets, gather_codes, highest_key, key_levels
+from polars_rfvar.kernels.growing.keys import fit_buckets, gather_codes, highest_key
 from polars_rfvar.kernels.growing.levels import choose_levels, order_levels
 from polars_rfvar.kernels.growing.response import Whole, sum_budget
 from polars_rfvar.kernels.growing.sums import Cuts
@@ -27,7 +18,6 @@ from polars_rfvar.kernels.growing.workspace import (
     EXACT_ROWS,
     MAX_BUCKETS,
     RANDOM,
-    RESIDENT_ROWS,
     Batch,
     Node,
     Problem,
@@ -36,6 +26,8 @@ from polars_rfvar.kernels.growing.workspace import (
 from polars_rfvar.kernels.numerics.streams import below, shuffle
 from polars_rfvar.kernels.routing.splits import ABOVE_ALL, CUT, FEATURE_SHIFT, RIGHT, RULE, WIDTH
 
+_DRAWN_AT_ONCE = 16  # features. It sets the order of the random numbers, so it is not LANES
+
 
 class Choice(NamedTuple):
     """A split, or none if `gain` is negative."""
@@ -43,13 +35,14 @@ class Choice(NamedTuple):
     gain: float
     feature: int
     cut: int  # for a categorical feature, how many levels `Levels.chosen` holds
+    n_cuts: int  # from that one on, all alike for the node, if one is still to be drawn
     missing_right: int
     n_left: int
 
 
 @inlined
 def no_split() -> Choice:
-    return Choice(-1.0, 0, 0, 0, 0)
+    return Choice(-1.0, 0, 0, 0, 0, 0)
 
 
 @helper
@@ -68,7 +61,7 @@ def choose_blindly(problem: Problem, depth: int, splits: Pointer, work: Workspac
         cut = (low + high) // 2
     else:
         cut = low + 1 + below(work.stream, high - low - 1)
-    return Choice(0.0, feature, cut, below(work.stream, 2), 0)
+    return Choice(0.0, feature, cut, 0, below(work.stream, 2), 0)
 
 
 @helper
@@ -101,6 +94,16 @@ def _last_of_gap(batch: Batch, lane: int, cut: int, key: int, size: int, cuts: C
 
 
 @inlined
+def _mark_sides(
+    work: Workspace, lane: int, size: int, cut: int, missing_right: int, swapped: bool
+) -> None:
+    keys = advance(work.batch.keys, lane)
+    for i in range(size):
+        key = keys[i * LANES]
+        work.sides[i] = ((key > cut) | (key < missing_right)) ^ swapped
+
+
+@inlined
 def _best_of_batch(size: int, whole: Whole, cuts: Cuts, work: Workspace, best: Choice) -> Choice:
     batch, levels = work.batch, work.levels
     gains, places = splat(-1, np.float32), splat(0, np.int32)
@@ -127,37 +130,57 @@ def _best_of_batch(size: int, whole: Whole, cuts: Cuts, work: Workspace, best: C
         key = highest_key(batch, lane, cut, cuts.size)
     if levels.n_present[lane]:
         # The smaller side goes right, so that levels absent from the node join the larger.
-        count = choose_levels(levels, lane, key, 2 * n_left < size)
-        return Choice(top, feature, count, 0, max(n_left, size - n_left))
+        low_side = 2 * n_left < size
+        count = choose_levels(levels, lane, key, low_side)
+        _mark_sides(work, lane, size, key, 0, low_side)
+        return Choice(top, feature, count, 0, 0, max(n_left, size - n_left))
     if key == 0:  # missing against present
-        return Choice(top, feature, ABOVE_ALL, 1, size - n_left)
+        _mark_sides(work, lane, size, ABOVE_ALL, 1, False)
+        return Choice(top, feature, ABOVE_ALL, 0, 1, size - n_left)
     if batch.counts[lane] == batch.counts[(cuts.with_copies - cuts.size) * LANES + lane]:
         missing_right = as_int(2 * n_left < size)  # none here to learn from: join the larger
-    # Cutting anywhere in the gap makes the forest interpolate across it.
+    _mark_sides(work, lane, size, key, missing_right, False)
     last = _last_of_gap(batch, lane, cut, key, size, cuts)
-    key = last if last == ABOVE_ALL else key + below(work.stream, last - key + 1)
-    return Choice(top, feature, key, missing_right, n_left)
+    if last == ABOVE_ALL:
+        return Choice(top, feature, last, 0, missing_right, n_left)
+    return Choice(top, feature, key, last - key + 1, missing_right, n_left)
 
 
 @inlined
 def _lay_out(problem: Problem, node: Node, whole: Whole, n_lanes: int, work: Workspace) -> Cuts:
-    """Gather the keys of the batch's features, or of a sample of rows, and define the cuts."""
-    batch, levels, size = work.batch, work.levels, node.size
-    store(levels.n_present, 0, 0)
-    store(levels.n_listed, 0, 0)
-    resident = size <= RESIDENT_ROWS
-    n_gathered = size if resident else RESIDENT_ROWS // 2
-    gather_codes(problem, node.rows, size // n_gathered, n_gathered, batch)
+    """Gather the keys of the batch's features, and define the cuts."""
+    batch, size = work.batch, node.size
+    store(work.levels.n_present, 0, 0)
+    gather_codes(problem, node, batch)
     if problem.any_categorical:
         order_levels(problem, node, n_lanes, whole.weight / sum_budget(size), work)
-        if not resident:  # ordering the levels used the buffer
-            gather_codes(problem, node.rows, size // n_gathered, n_gathered, batch)
-        key_levels(problem, n_gathered, batch, levels)
     count = size
     if size > EXACT_ROWS:
         count = min(MAX_BUCKETS, 56 + size // 4)  # fewer would cost accuracy, and more cost time
-        fit_buckets(batch, n_gathered, count)
+        fit_buckets(batch, size, count)
     return Cuts(count, 2 * count if problem.any_missing else count, n_lanes)
+
+
+@inlined
+def _best_among(
+    problem: Problem, node: Node, whole: Whole, first: int, stop: int, work: Workspace, best: Choice
+) -> Choice:
+    """Search a run of `work.feature_order`, a vector at a time."""
+    batch = work.batch
+    for start in range(first, stop, LANES):
+        n_lanes = min(LANES, stop - start)
+        drawn = load(work.feature_order, start)
+        store(batch.features, 0, where(lane_numbers() < n_lanes, drawn, work.feature_order[start]))
+        for lane in range(n_lanes if problem.any_direction else 0):
+            batch.directions[lane] = problem.directions[batch.features[lane]]
+        cuts = _lay_out(problem, node, whole, n_lanes, work)
+        score_cuts(problem, node, whole, cuts, work)
+        if problem.splitter == RANDOM:
+            _keep_random_cuts(batch, cuts, problem.n_splits, work.stream)
+        best = _best_of_batch(node.size, whole, cuts, work, best)
+    # Cutting anywhere in the gap makes the forest interpolate across it.
+    cut = best.cut + (below(work.stream, best.n_cuts) if best.n_cuts else 0)
+    return Choice(best.gain, best.feature, cut, 0, best.missing_right, best.n_left)
 
 
 @inlined
@@ -167,18 +190,9 @@ def choose_split(problem: Problem, node: Node, work: Workspace) -> Choice:
     whole = prepare_response(problem, node, work.response, work.stream)
     tried, goal = 0, problem.max_features if whole.splittable else 0
     while tried < goal:
-        n_lanes = min(LANES, goal - tried)
-        shuffle(work.stream, work.feature_order, tried, tried + n_lanes, width)
-        drawn = load(work.feature_order, tried)
-        store(work.batch.features, 0, where(lane_numbers() < n_lanes, drawn, width + LANES))
-        for lane in range(n_lanes if problem.any_direction else 0):
-            work.batch.directions[lane] = problem.directions[work.batch.features[lane]]
-        cuts = _lay_out(problem, node, whole, n_lanes, work)
-        score_cuts(problem, node, whole, cuts, work)
-        if problem.splitter == RANDOM:
-            _keep_random_cuts(work.batch, cuts, problem.n_splits, work.stream)
-        best = _best_of_batch(node.size, whole, cuts, work, best)
-        tried += n_lanes
+        stop = min(tried + _DRAWN_AT_ONCE, goal)
+        shuffle(work.stream, work.feature_order, tried, stop, width)
+        best, tried = _best_among(problem, node, whole, tried, stop, work, best), stop
         if tried == goal and best.gain < 0:
             goal = min(width, goal + problem.max_features)
     return best

@@ -1,4 +1,4 @@
-"""Add up what lies left of each cut, for 16 features at once.
+"""Add up what lies left of each cut, for a feature in each lane.
 
 In a small node every row's key is a cut, and comparing all pairs is faster than sorting. In a
 larger one the cuts are the buckets of a histogram over the node's own range.
@@ -9,16 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_rfvar.kernels.compiler.jit import as_int, helper, inlined
-from polars_rfvar.kernels.compiler.lanes import LANES, Vector, convert, load, splat, store, where
+from polars_rfvar.kernels.compiler.lanes import Vector, convert, where
+from polars_rfvar.kernels.compiler.native import LANES, load, splat, store
 from polars_rfvar.kernels.compiler.pointers import Pointer, advance
-from polars_rfvar.kernels.growing.keys import assign_slots, gather_codes, key_levels
+from polars_rfvar.kernels.growing.keys import assign_slots
 from polars_rfvar.kernels.growing.workspace import (
     CHUNK_ROWS,
     EXACT_ROWS,
-    RESIDENT_ROWS,
     SPARE_BUCKETS,
     Batch,
-    Levels,
     Node,
     Problem,
 )
@@ -99,7 +98,6 @@ def sum_left(
     stop: int,
     cuts: Cuts,
     batch: Batch,
-    levels: Levels,
 ) -> None:
     """Fill `batch.sums` and `batch.counts` from the node's rows `first` to `stop`."""
     if node.size <= EXACT_ROWS:
@@ -107,13 +105,9 @@ def sum_left(
     else:
         for cell in range(0, min(cuts.with_copies, cuts.size + SPARE_BUCKETS) * LANES, LANES):
             store(batch.histogram, cell, 0)
-        resident = node.size <= RESIDENT_ROWS
         for start in range(first, stop, CHUNK_ROWS):
             size = min(CHUNK_ROWS, stop - start)
-            if not resident:
-                gather_codes(problem, advance(node.rows, start), 1, size, batch)
-                key_levels(problem, size, batch, levels)
-            assign_slots(batch, start if resident else 0, size, cuts.size)
+            assign_slots(batch, start, size, cuts.size, problem.any_missing)
             _add_rows(batch, advance(values, start), size, cuts.n_lanes)
         _accumulate(batch, cuts)
     # Either route left the missing values' own sum and count in the first copy.

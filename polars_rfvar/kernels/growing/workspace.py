@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_rfvar.kernels.compiler import native
 from polars_rfvar.kernels.compiler.lanes import LANES, aligned
 from polars_rfvar.kernels.compiler.pointers import Pointer
 
@@ -14,10 +15,10 @@ SQUARED_ERROR, GINI, ENTROPY, LOGRANK, SUMMED_ERROR = range(5)
 BEST, RANDOM, CENTERED, UNIFORM = range(4)
 
 EXACT_ROWS = 48  # nodes up to this size try every cut; larger ones cut between buckets
+PADDING = LANES  # room for one more vector
 MAX_BUCKETS = 128
 SPARE_BUCKETS = 8
 CHUNK_ROWS = 128  # rows that go into a histogram at one time
-RESIDENT_ROWS = 256  # rows whose keys are held at one time
 
 
 class Problem(NamedTuple):
@@ -70,7 +71,7 @@ class Response(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Up to 16 candidate features, one to a lane, and their statistics at each cut."""
+    """Candidate features, one to each of the machine's lanes, and their statistics at each cut."""
 
     features: Pointer
     directions: Pointer  # float32; zero unless some feature has one
@@ -91,12 +92,14 @@ class Batch(NamedTuple):
 class Levels(NamedTuple):
     """For each lane with a categorical feature, the levels in the node and their keys."""
 
+    stream: Pointer  # for random keys; apart, or the number of lanes would change the draws
     stride: int
     totals: Pointer  # (lanes, stride): sum << 32 | weight; all zero between uses
     keys: Pointer  # (lanes, stride)
-    listed: Pointer  # (lanes, stride), perhaps with repeats
-    n_listed: Pointer
+    listed: Pointer  # (lanes, stride): the levels that are present
     n_present: Pointer
+    found: Pointer  # what some rows add, or the totals of one lane's levels,
+    ranked: Pointer  # and their keys
     chosen: Pointer  # the levels that the best split so far sends right
 
 
@@ -108,6 +111,7 @@ class Workspace(NamedTuple):
     capacity: int
     rows: Pointer  # two halves: a node in one is partitioned into the other
     target: Pointer
+    sides: Pointer  # 1 for each of the node's rows that the best split so far sends right
     stack: Pointer
     path: Pointer  # the parent's child slot at each depth
     response: Response
@@ -117,7 +121,7 @@ class Workspace(NamedTuple):
 
 def allocate(problem: Problem, n_draws: int) -> Workspace:
     """Make the scratch memory for trees of up to `n_draws` rows."""
-    capacity = n_draws + LANES
+    capacity = n_draws + PADDING
     stride = int(problem.n_codes.max()) + 1
     depth = min(problem.max_depth, n_draws + 64) + 2
     n_cells = 2 * max(MAX_BUCKETS, EXACT_ROWS + 4) * LANES
@@ -127,6 +131,7 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
         capacity=capacity,
         rows=aligned(2 * capacity, np.int32),
         target=aligned(2 * capacity, np.float64),
+        sides=np.empty(capacity, np.uint8),
         stack=np.empty(4 * depth, np.int64),
         path=np.empty(depth, np.int64),
         response=Response(
@@ -142,10 +147,10 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
         batch=Batch(
             features=aligned(LANES, np.int32),
             directions=np.zeros(LANES, np.float32),
-            keys=aligned((RESIDENT_ROWS + 4) * LANES, np.int32),
+            keys=aligned(capacity * native.LANES, np.int32),
             low=aligned(LANES, np.int32),
             shift=aligned(LANES, np.int32),
-            slots=aligned(RESIDENT_ROWS * LANES, np.int32),
+            slots=aligned(2 * MAX_BUCKETS * LANES, np.int32),
             histogram=aligned((MAX_BUCKETS + SPARE_BUCKETS) * LANES, np.int64),
             sums=aligned(n_cells, np.float32),
             counts=aligned(n_cells, np.int32),
@@ -156,10 +161,12 @@ def allocate(problem: Problem, n_draws: int) -> Workspace:
             gains=aligned(n_cells, np.float32),
         ),
         levels=Levels(
+            stream=np.empty(1, np.uint64),
             stride=stride,
             totals=np.zeros(LANES * stride, np.int64),
             keys=np.empty(LANES * stride, np.int32),
-            n_listed=aligned(LANES, np.int32),
+            found=aligned(stride + CHUNK_ROWS, np.int64),
+            ranked=aligned(stride, np.int32),
             listed=np.empty(LANES * stride, np.int32),
             n_present=aligned(LANES, np.int32),
             chosen=np.empty(stride, np.int32),

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 
 from polars_rfvar.arrays import Floats
 from polars_rfvar.kernels.compiler.jit import as_int, inlined, kernel
-from polars_rfvar.kernels.compiler.pointers import Pointer, advance, raw
+from polars_rfvar.kernels.compiler.pointers import Pointer, advance, prefetch, raw
 from polars_rfvar.kernels.leaves.fill import Steps
+
+_AHEAD, _VALUES_IN_CACHE = 128, 2**20
 
 
 class Sums(NamedTuple):
@@ -27,6 +29,32 @@ def _weigh(leaf: int, weights: Pointer, weighted: bool) -> float:
     return (leaf >= 0) * (weights[max(leaf, 0)] if weighted else 1.0)
 
 
+@inlined
+def _weigh_all(leaves: Pointer, size: int, weights: Pointer, weighted: bool, out: Pointer) -> None:
+    for i in range(size):
+        out[i] = _weigh(leaves[i], weights, weighted)
+
+
+@inlined
+def _look_up(
+    table: Pointer, width: int, leaves: Pointer, size: int, n_ahead: int, out: Pointer
+) -> None:
+    """The first `n_ahead` also start to fetch what a later one will want."""
+    if n_ahead >= size:
+        for i in range(size):
+            prefetch(table, leaves[i + _AHEAD] * width)
+            out[i] = table[max(leaves[i], 0) * width]
+    else:
+        for i in range(size):
+            out[i] = table[max(leaves[i], 0) * width]
+
+
+@inlined
+def _add(terms: Pointer, size: int, step: int, totals: Pointer) -> None:
+    for i in range(size):
+        totals[i * step] += terms[i]
+
+
 @kernel
 def read_values(
     leaves: NDArray[np.int32],
@@ -36,31 +64,41 @@ def read_values(
     noise: NDArray[np.float32],
     weights: Floats,
     uneven: bool,
+    scratch: Floats,
     sums: Sums,
 ) -> None:
     """Read each of a leaf's values, as `(value - centre) * scale`, and any noise.
 
     `uneven` says that there are weights or skipped cells. Without it, no weight is recorded.
     """
-    (n_trees, n_rows), width = leaves.shape, len(centres)
-    out, weighted = raw(sums), len(weights) > 0
+    (n_trees, n_rows), width, most = leaves.shape, len(centres), scratch.shape[1]
+    out, terms, shares = raw(sums), raw(scratch), advance(raw(scratch), most)
+    n_ahead = leaves.size - _AHEAD if len(values) > _VALUES_IN_CACHE else 0
+    for i in range(most):
+        shares[i] = 1
+    # Each step has a loop to itself, so that those with no look-up become vector code.
     for tree in range(n_trees):
-        found, each = advance(raw(leaves), tree * n_rows), advance(out.each, tree * n_rows * width)
-        for output in range(width):
-            table, centre, scale = advance(raw(values), output), centres[output], scales[output]
-            for row in range(n_rows):
-                leaf, weight, cell = found[row], 1.0, row * width + output
-                if uneven:
-                    leaf, weight = max(leaf, 0), _weigh(leaf, raw(weights), weighted)
-                    out.weight[row] += weight * (output == 0)
-                    if out.keep_trees:
-                        out.each_weight[tree * n_rows + row] = weight
-                term = weight * ((table[leaf * width] - centre) * scale)
+        for row in range(0, n_rows, most):
+            first, size = tree * n_rows + row, min(most, n_rows - row)
+            found = advance(raw(leaves), first)
+            if uneven:
+                _weigh_all(found, size, raw(weights), len(weights) > 0, shares)
+                _add(shares, size, 1, advance(out.weight, row))
+                for i in range(size * out.keep_trees):
+                    out.each_weight[first + i] = shares[i]
+            for output in range(width):
+                ahead, centre, scale = n_ahead - first, centres[output], scales[output]
+                _look_up(advance(raw(values), output), width, found, size, ahead, terms)
+                for i in range(size):
+                    terms[i] = shares[i] * ((terms[i] - centre) * scale)
+                _add(terms, size, width, advance(out.total, row * width + output))
+                for i in range(size * out.keep_trees):
+                    out.each[(first + i) * width + output] = terms[i]
                 if len(noise):
-                    out.noise[cell] += weight * raw(noise)[leaf * width + output]
-                out.total[cell] += term
-                if out.keep_trees:
-                    each[cell] = term
+                    _look_up(advance(raw(noise), output), width, found, size, ahead, terms)
+                    for i in range(size):
+                        terms[i] *= shares[i]
+                    _add(terms, size, width, advance(out.noise, row * width + output))
 
 
 @kernel

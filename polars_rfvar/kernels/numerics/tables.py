@@ -22,6 +22,20 @@ def total_by_place(
 
 
 @kernel
+def total_by_leaf(
+    leaves: NDArray[np.int32], weights: Floats, slopes: Floats, curvatures: Floats, totals: Floats
+) -> None:
+    """The same with a weight for each row, whose sum follows the others in `totals`."""
+    n_rows, width = slopes.shape
+    for row in range(n_rows):
+        total, weight = advance(raw(totals), raw(leaves)[row] * (2 * width + 1)), raw(weights)[row]
+        total[2 * width] += weight
+        for column in range(width):
+            total[column] += weight * raw(slopes)[row * width + column]
+            total[width + column] += weight * raw(curvatures)[row * width + column]
+
+
+@kernel
 def take_step(
     places: NDArray[np.int32], steps: Floats, curvatures: Floats, sums: Floats, slopes: Floats
 ) -> None:

@@ -2,7 +2,7 @@
 
 Features reach the trees as int32 codes, with 0 for a missing value. A split is four int32s:
 
-    RULE   the feature's index, above three flag bits
+    RULE   the feature's index, above four flag bits
     CUT    the highest code that goes left or, for a category, the offset of its set of levels
     LEFT   a child: a split's index, or `~index` of a leaf
     RIGHT  the other child
@@ -33,8 +33,8 @@ from polars_rfvar.kernels.compiler.pointers import Pointer, advance, pick, raw
 
 RULE, CUT, LEFT, RIGHT = range(4)
 WIDTH = 4
-MISSING_RIGHT, CATEGORICAL, HASHED = 1, 2, 4
-FEATURE_SHIFT = 3
+MISSING_RIGHT, CATEGORICAL, HASHED, FEW_LEVELS = 1, 2, 4, 8  # the last: a bitset of one word
+FEATURE_SHIFT = 4
 ABOVE_ALL = 2**31 - 2  # a cut that sends every present value left
 # What a loop must handle: ordered features with no missing value, ordered features, or any.
 COMPLETE, ORDERED, ANYTHING = range(3)
@@ -95,7 +95,7 @@ def store_set(
             table[_find_slot(table, level)] = level + 1
         else:
             table[level >> 5] |= 1 << (level & 31)
-    split[RULE] |= CATEGORICAL + HASHED * hashed
+    split[RULE] |= CATEGORICAL + HASHED * hashed + FEW_LEVELS * (n_words == 1)
     split[CUT] = used
     return used + size
 

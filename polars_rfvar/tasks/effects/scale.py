@@ -23,7 +23,7 @@ class Scale:
     is_binary: bool = False
 
     @classmethod
-    def of(cls, values: Floats) -> "Scale":
+    def of(cls, values: Floats) -> Scale:
         low, high = float(values.min()), float(values.max())
         if high > low and np.isin(values, [low, high]).all():
             return cls(low, high - low, True)

@@ -27,7 +27,7 @@ class History(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of(cls, data: Dataset) -> "History":
+    def of(cls, data: Dataset) -> History:
         entries = data.outcome[2] if len(data.outcome) > 2 else np.full(data.n_rows, -1.0)
         return cls(data.outcome[0], data.outcome[1], entries, data.row_weights)
 

@@ -344,4 +344,6 @@ class Survival(Task):
             c_index = measures.mean_over_causes(scores)
             return c_index[0] - c_index[1:]
 
-        return lambda reached, starts: np.array(list(map(fall, reached, starts, starts[1:])))
+        return lambda reached, starts: np.array(
+            list(map(fall, reached, starts[:-1], starts[1:], strict=True))
+        )
