@@ -1,8 +1,8 @@
 """The traversal: from rows of codes to leaves.
 
-Where there are many rows, they are swept through the top of each tree. From there on, hundreds
-of walkers advance a step at a time. Their loads do not wait for each other and no
-branch depends on the data, so one row through many trees is as fast as many rows through one.
+Where there are many rows, they are swept through the top of each tree. From there on, hundreds of
+walkers advance a step at a time. Their loads do not wait for each other and no branch depends on
+the data, so one row through many trees is nearly as fast as many rows through one.
 """
 
 from typing import NamedTuple
@@ -138,21 +138,16 @@ def _retire_each(walkers: Walkers, count: int, leaves: Pointer) -> int:
 def _retire_together(walkers: Walkers, count: int, leaves: Pointer) -> int:
     found, places, kept, n_found = walkers.fetched, advance(walkers.fetched, _ROOM), 0, 0
     for i in range(0, count, LANES):
-        nodes, cells, inside = (
-            load(walkers.nodes, i),
-            load(walkers.cells, i),
-            lane_numbers() < count - i,
-        )
+        nodes, cells = load(walkers.nodes, i), load(walkers.cells, i)
+        inside = lane_numbers() < count - i
         going, arrived = inside & (nodes >= 0), inside & (nodes < 0)
         store(walkers.offsets, kept, compress(load(walkers.offsets, i), going))
         store(walkers.nodes, kept, compress(nodes, going))
         store(walkers.cells, kept, compress(cells, going))
         store(found, n_found, compress(nodes * -1 - 1, arrived))
         store(places, n_found, compress(cells, arrived))
-        kept, n_found = (
-            kept + count_bits(lane_bits(going)),
-            n_found + count_bits(lane_bits(arrived)),
-        )
+        kept += count_bits(lane_bits(going))
+        n_found += count_bits(lane_bits(arrived))
     for i in range(n_found):
         leaves[places[i]] = found[i]
     return kept
