@@ -1,5 +1,8 @@
 """Names for the array types that pass between modules."""
 
+from collections.abc import Iterable
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,11 @@ def offsets_of(sizes: NDArray[np.integer] | list[int]) -> Offsets:
     offsets = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=offsets[1:])
     return offsets
+
+
+def totals_of(parts: Iterable[list[Floats]]) -> list[Floats]:
+    """Add lists of arrays place by place, as they come, so that the parts are not all held."""
+    return reduce(lambda totals, own: list(map(add, totals, own, strict=True)), parts)
 
 
 def by_blocks(reduction: np.ufunc, matrix: Floats, starts: np.ndarray) -> Floats:

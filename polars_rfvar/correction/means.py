@@ -8,12 +8,11 @@ for what the basis spans and the members' spread for what it does not.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import reduce
 from operator import add
 
 import numpy as np
 
-from polars_rfvar.arrays import Codes, Floats, offsets_of
+from polars_rfvar.arrays import Codes, Floats, offsets_of, totals_of
 from polars_rfvar.correction import constants
 from polars_rfvar.correction.basis import basis, ramps_of
 from polars_rfvar.correction.judging import Judged
@@ -84,9 +83,7 @@ def moments_of(
         return [terms @ terms.T, products, np.array(meat)]
 
     blocks = ranges(data.n_units, 2**20 * data.n_units // (width * data.n_rows))
-    gram, products, meat = reduce(
-        lambda a, b: list(map(add, a, b, strict=True)), workers.map(of_units, blocks)
-    )
+    gram, products, meat = totals_of(workers.map(of_units, blocks))
     sample, squares = terms_of(judged.sample), lesson.row_weights @ judged.residuals**2
     of_sample = sample @ sample.T, sample @ judged.deviations.T
     return Moments(gram, products, meat, squares, *of_sample, data.n_units)

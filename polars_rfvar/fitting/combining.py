@@ -6,14 +6,13 @@ are averaged, so no part of the forest grows with the shards.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
-from operator import add
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polars_rfvar import checks
-from polars_rfvar.arrays import Floats
+from polars_rfvar.arrays import Floats, totals_of
 from polars_rfvar.correction.means import fit_means
 from polars_rfvar.correction.refitting import averaged, levelled
 from polars_rfvar.data import overlap
@@ -118,10 +117,6 @@ def _levelled(model: Model, each: EachShard) -> Model:
     return replace(model, committees=(committee,))
 
 
-def _totals(each: Iterable[list[Floats]]) -> list[Floats]:
-    return reduce(lambda totals, own: list(map(add, totals, own, strict=True)), each)
-
-
 def _centred(pattern: Pattern, each: EachShard) -> Pattern:
     """Refit the means that centre the outcome, whose errors would not average away."""
 
@@ -129,9 +124,9 @@ def _centred(pattern: Pattern, each: EachShard) -> Pattern:
         centring = *means, *pattern.model.centring[len(pattern.recipes.centring) :]
         return replace(pattern, model=replace(pattern.model, centring=centring))
 
-    totals = _totals(each(pattern.centre, label="Centring shards"))
+    totals = totals_of(each(pattern.centre, label="Centring shards"))
     pattern = using(map(averaged, pattern.model.centring, totals, strict=False))
-    misfits = _totals(each(pattern.centring_misfits, label="Levelling shards"))
+    misfits = totals_of(each(pattern.centring_misfits, label="Levelling shards"))
     parts = zip(pattern.model.centring, misfits, strict=False)
     return using(levelled(trees, N_CENTRING_MEMBERS, *own) for trees, own in parts)
 

@@ -34,11 +34,9 @@ class Tally:
                 self._catch_up()
 
     def _catch_up(self) -> None:
-        job, (keys, rows) = (
-            self._running.job,
-            map(pa.concat_arrays, zip(*self._waiting, strict=True)),
-        )
-        self._waiting, self._n_added, coded = [], self.n_rows, pc.dictionary_encode(keys)
+        keys, rows = map(pa.concat_arrays, zip(*self._waiting, strict=True))
+        self._waiting, self._n_added = [], self.n_rows
+        job, coded = self._running.job, pc.dictionary_encode(keys)
         batch = values.frame_of(rows, job.inputs + checks.as_list(job.weights))
         distinct, places = coded.dictionary.to_pylist(), coded.indices.to_numpy()
         self._running.add(batch, distinct, places, self._largest)
